@@ -1,0 +1,110 @@
+//! `./dev demo`: handsoff on a real control plane with real Argo CD.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a step that fails ends the demo")]
+
+#[path = "../tests/testbed/mod.rs"]
+mod testbed;
+
+use std::io::IsTerminal;
+
+use serde_json::json;
+use testbed::argo::{Argo, deployment};
+use testbed::flux;
+use testbed::guard::{Guard, of_type};
+use testbed::plane::{DEV, Plane};
+use testbed::sandbox::{handsoff_binary, until};
+
+fn say(text: &str) {
+    let (bold, plain) = if std::io::stdout().is_terminal() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
+    println!("\n{bold}== {text}{plain}");
+}
+
+/// Runs a command as a person, shows its real output, and checks that it holds `expected`.
+fn show(plane: &Plane, command: &str, expected: &str) {
+    println!("$ {command}");
+    let output = plane.sh(DEV, &format!("{{ {command}; }} 2>&1")).stdout;
+    print!("{output}");
+    assert!(output.contains(expected), "the demo expected to see {expected:?}");
+}
+
+fn main() {
+    let keep = match std::env::args().nth(1).as_deref() {
+        None => false,
+        Some("--keep") => true,
+        Some(_) => {
+            eprintln!("usage: ./dev demo [--keep]");
+            std::process::exit(2);
+        }
+    };
+    say("Starting etcd, kube-apiserver and kube-controller-manager on loopback");
+    let plane = Plane::start().with_controllers();
+    say("Starting Argo CD, and syncing the Application `shop` from a local Git repository");
+    let argo = Argo::start(&plane);
+    argo.commit(&[("apps/shop/web.yaml", &deployment("web", "shop/web:1.0"))]);
+    argo.deploy("shop", "shop", &json!({}));
+    say("Installing Flux's CRDs, with a Kustomization whose status is written as its controller writes it");
+    flux::install(&plane);
+    flux::reconcile(
+        &plane,
+        &flux::kustomization("flux-system", "billing", &json!({})),
+        &[flux::config_map("shop", "billing")],
+    );
+    say("Starting the webhook in warn mode, and its audit sidecar");
+    let guard = Guard::start(&plane, "mode: warn\ncluster: demo\n");
+
+    walk_through(&plane, &argo, &guard);
+
+    if keep {
+        say("Still running. In another terminal:");
+        let tools = std::env::var("HANDSOFF_TOOLS").unwrap();
+        println!("export KUBECONFIG={}", plane.kubeconfig(DEV));
+        println!("export PATH={}:{tools}:$PATH", handsoff_binary().parent().unwrap().display());
+        for (what, file) in [
+            ("policy (reloaded on change)", "guard.yaml"),
+            ("Git repository", "platform.git"),
+            ("audit stream", "guard-sidecar.out"),
+        ] {
+            println!("# {what}: {}", plane.sandbox.path(file));
+        }
+        println!("Ctrl-C ends everything and removes those files.");
+        loop {
+            std::thread::park();
+        }
+    }
+    say("Done. `./dev demo --keep` stays up to play with.");
+}
+
+fn walk_through(plane: &Plane, argo: &Argo<'_>, guard: &Guard<'_>) {
+    const IMAGE: &str = ".spec.template.spec.containers[0].image";
+    say("1. In warn mode a hand edit goes through, with a warning that says what will become of it");
+    show(plane, "kubectl set image deploy/web web=shop/web:hotfix -n shop", "self-heal will undo this edit");
+    plane.await_field("deploy/web -n shop", IMAGE, "shop/web:1.0");
+    println!("... and a moment later Argo CD has put the image back:");
+    show(plane, &format!("kubectl get deploy/web -n shop -o custom-columns='IMAGE:{IMAGE}'"), "shop/web:1.0");
+
+    say("2. In deny mode it is refused (the policy file is reloaded on change)");
+    guard.set_policy("mode: deny\ncluster: demo\n");
+    show(plane, "kubectl set env deploy/web DEBUG=1 -n shop", "denied the request");
+
+    say("3. So is an edit of an object that Flux manages");
+    show(
+        plane,
+        r#"kubectl patch configmap/billing -n shop -p '{"data":{"colour":"red"}}'"#,
+        "Flux Kustomization flux-system/billing",
+    );
+
+    say("4. The same change, made in Git, is synced: Argo CD's own writes pass");
+    let with_debug = deployment("web", "shop/web:1.0") + "          env:\n            - {name: DEBUG, value: '1'}\n";
+    argo.push("shop", &[("apps/shop/web.yaml", &with_debug)]);
+    show(plane, "git -C platform.git --no-pager show --format= -U1", "DEBUG");
+    show(plane, "kubectl set env deploy/web --list -n shop", "DEBUG=1");
+
+    say("5. `why` shows the evidence");
+    show(plane, "handsoff why deploy/web -n shop --policy guard.yaml", "agree");
+    let pod = plane.field("pods -n shop", ".items[0].metadata.name");
+    show(plane, &format!("handsoff why pod/{pod} -n shop"), "via Deployment shop/web");
+
+    say("6. The sidecar's audit stream has each decision");
+    until("the sidecar has caught up", || of_type(guard.stream(), "decision").len() >= 3);
+    show(plane, r#"grep '"type":"decision"' guard-sidecar.out"#, r#""action":"deny""#);
+}

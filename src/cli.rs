@@ -1,0 +1,79 @@
+//! The command line: flags, wiring and exit codes.
+
+mod daemon;
+mod output;
+mod policy;
+mod serve;
+mod sidecar;
+mod target;
+mod why;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::render::printable;
+
+/// Warns on or denies hand edits to objects that Argo CD or Flux manages.
+#[derive(Parser)]
+#[command(
+    name = "handsoff",
+    version,
+    after_help = "Exit status: 0 for success, 1 for a finding or a failure, 2 for wrong usage."
+)]
+struct Cli {
+    #[command(flatten)]
+    cluster: target::ClusterFlags,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Why(why::Flags),
+    #[command(subcommand)]
+    Policy(policy::Command),
+    Serve(serve::Flags),
+    Sidecar(sidecar::Flags),
+}
+
+/// How a command that ran to its end came out.
+enum Outcome {
+    Success,
+    Finding,
+}
+
+/// A mistake on the command line that clap cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+const MOST_THREADS: usize = 4;
+
+pub fn main() -> ExitCode {
+    let Cli { cluster, command } = Cli::parse();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(async {
+            match command {
+                Command::Why(flags) => why::run(flags, &cluster).await,
+                Command::Policy(command) => policy::run(command),
+                Command::Serve(flags) => serve::run(flags, &cluster).await,
+                Command::Sidecar(flags) => sidecar::run(flags).await,
+            }
+        });
+        runtime.shutdown_background();
+        result
+    });
+    match result {
+        Ok(Outcome::Success) => ExitCode::SUCCESS,
+        Ok(Outcome::Finding) => ExitCode::FAILURE,
+        Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) => {
+            format!("error: {error:#}").lines().for_each(|line| eprintln!("{}", printable(line)));
+            if error.is::<Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+        }
+    }
+}

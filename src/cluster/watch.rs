@@ -1,0 +1,125 @@
+//! A list and a watch of one kind, whose objects arrive as text so that no odd one can break it.
+
+use std::borrow::Cow;
+
+use futures::StreamExt;
+use kube::core::{DynamicResourceScope, ObjectMeta};
+use kube::runtime::watcher;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::{Cluster, Failure, Query, REQUEST_TIMEOUT};
+use crate::json::{Document, Node};
+use crate::resource::catalog::ApiKind;
+
+pub enum Event<'a> {
+    ListBegins,
+    Listed(Node<'a>),
+    ListEnds,
+    Applied(Node<'a>),
+    Deleted(Node<'a>),
+}
+
+#[derive(Clone)]
+struct Unparsed<const METADATA_ONLY: bool> {
+    metadata: ObjectMeta,
+    document: std::sync::Arc<Document<'static>>,
+}
+
+impl<const METADATA_ONLY: bool> std::fmt::Debug for Unparsed<METADATA_ONLY> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.document.root().fmt(formatter)
+    }
+}
+
+impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Unparsed<METADATA_ONLY> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let document = Document::owned(Box::<RawValue>::deserialize(deserializer)?);
+        let resource_version = Some(document.root().at("metadata.resourceVersion").to_text());
+        Ok(Self { metadata: ObjectMeta { resource_version, ..ObjectMeta::default() }, document: document.into() })
+    }
+}
+
+impl<const METADATA_ONLY: bool> kube::Resource for Unparsed<METADATA_ONLY> {
+    type DynamicType = ApiKind;
+    type Scope = DynamicResourceScope;
+
+    fn kind(api: &ApiKind) -> Cow<'_, str> {
+        Cow::Borrowed(&api.kind)
+    }
+    fn group(api: &ApiKind) -> Cow<'_, str> {
+        Cow::Borrowed(&api.group)
+    }
+    fn version(api: &ApiKind) -> Cow<'_, str> {
+        Cow::Borrowed(&api.version)
+    }
+    fn plural(api: &ApiKind) -> Cow<'_, str> {
+        Cow::Borrowed(&api.plural)
+    }
+    fn metadata_api() -> bool {
+        METADATA_ONLY
+    }
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+impl Cluster {
+    /// Runs until something fails. An expired watch is no failure: it starts again with a new list.
+    pub async fn watch(&self, api: &ApiKind, query: Query<'_>, on_event: impl FnMut(Event<'_>)) -> Failure {
+        if query.metadata_only {
+            self.watch_as::<true>(api, query, on_event).await
+        } else {
+            self.watch_as::<false>(api, query, on_event).await
+        }
+    }
+
+    async fn watch_as<const METADATA_ONLY: bool>(
+        &self,
+        api: &ApiKind,
+        query: Query<'_>,
+        mut on_event: impl FnMut(Event<'_>),
+    ) -> Failure {
+        let objects: kube::Api<Unparsed<METADATA_ONLY>> = match api.scoped(query.namespace) {
+            "" => kube::Api::all_with(self.client.clone(), api),
+            namespace => kube::Api::namespaced_with(self.client.clone(), namespace, api),
+        };
+        let mut config = watcher::Config::default().page_size(query.page_size());
+        (config.field_selector, config.label_selector) = (query.field_selector(), query.labels.map(str::to_owned));
+        let mut events = std::pin::pin!(watcher::watcher(objects, config));
+        let mut is_listing = true;
+        loop {
+            let next = if is_listing {
+                tokio::time::timeout(REQUEST_TIMEOUT, events.next()).await.ok().flatten()
+            } else {
+                events.next().await
+            };
+            match next {
+                Some(Ok(watcher::Event::Init)) => {
+                    is_listing = true;
+                    on_event(Event::ListBegins);
+                }
+                Some(Ok(watcher::Event::InitApply(object))) => on_event(Event::Listed(object.document.root())),
+                Some(Ok(watcher::Event::InitDone)) => {
+                    is_listing = false;
+                    on_event(Event::ListEnds);
+                }
+                Some(Ok(watcher::Event::Apply(object))) => on_event(Event::Applied(object.document.root())),
+                Some(Ok(watcher::Event::Delete(object))) => on_event(Event::Deleted(object.document.root())),
+                Some(Err(watcher::Error::WatchError(status))) if status.code == 410 => {}
+                Some(Err(watcher::Error::WatchError(status))) => return kube::Error::Api(status).into(),
+                Some(Err(
+                    watcher::Error::InitialListFailed(error)
+                    | watcher::Error::WatchStartFailed(error)
+                    | watcher::Error::WatchFailed(error),
+                )) => return error.into(),
+                Some(Err(watcher::Error::NoResourceVersion)) | None => {
+                    return Failure::Unreachable("the watch stopped answering".into());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! From a request and the evidence to a verdict. This is the only place that turns ownership into allow or deny.
+
+mod advice;
+mod contents;
+mod edit;
+mod excuses;
+mod prospect;
+mod verdict;
+
+pub use advice::{Advice, Fate, Forecast, Whereabouts};
+pub use contents::Contents;
+pub use edit::{Edit, Objects};
+pub use prospect::Prospect;
+use serde::{Deserialize, Serialize};
+
+use crate::actor::Class;
+use crate::gitops::Settings;
+use crate::ownership::Answer;
+use crate::policy::{Mode, Policy, Verdict, Verdicts};
+use crate::resource::ObjectRef;
+use crate::world::{Lookups, World};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    MemberList,
+    ContainsManaged,
+    LowersMode,
+    ForeignSync,
+    ForgedClaim,
+    ManagerChanged,
+    Unknown,
+    Helm,
+    Operation,
+    IgnoredFields,
+    NotInGit,
+    Inherited,
+    Uninventoried,
+    Shared,
+    Disagree,
+    Claimed,
+    OptedOut,
+    Suspended,
+    Managed,
+    Exempt,
+    Automation,
+    Unlocked,
+    /// handsoff itself failed, and let the request through.
+    Error,
+}
+
+impl Reason {
+    pub fn verdict(self, verdicts: &Verdicts) -> Verdict {
+        match self {
+            Self::MemberList | Self::ContainsManaged | Self::LowersMode | Self::ForeignSync | Self::Managed => {
+                Verdict::Deny
+            }
+            Self::ForgedClaim | Self::OptedOut | Self::Unlocked => Verdict::Warn,
+            Self::ManagerChanged | Self::IgnoredFields | Self::NotInGit | Self::Exempt | Self::Error => Verdict::Audit,
+            Self::Unknown => verdicts.unknown,
+            Self::Helm => verdicts.helm,
+            Self::Operation => verdicts.operation,
+            Self::Inherited => verdicts.inherited,
+            Self::Uninventoried => verdicts.uninventoried,
+            Self::Shared => verdicts.shared,
+            Self::Disagree => verdicts.disagree,
+            Self::Claimed => verdicts.claimed,
+            Self::Suspended => verdicts.suspended,
+            Self::Automation => verdicts.automation,
+        }
+    }
+
+    /// The reason after the actor's class has had its say: it replaces the situation's only if it lowers the verdict.
+    pub fn lowered_for(self, class: Class, verdicts: &Verdicts) -> Self {
+        match class {
+            Class::Exempt => self.lowered_to(Self::Exempt, verdicts),
+            Class::Automation => self.lowered_to(Self::Automation, verdicts),
+            Class::Person | Class::Manager | Class::System => self,
+        }
+    }
+
+    pub fn lowered_to(self, lower: Self, verdicts: &Verdicts) -> Self {
+        if lower.verdict(verdicts) < self.verdict(verdicts) { lower } else { self }
+    }
+}
+
+/// A verdict above `allow`, in a mode other than `off`. Anything less needs neither words nor a record.
+#[derive(Debug, Clone)]
+pub struct Decision {
+    pub object: ObjectRef,
+    pub class: Class,
+    pub answer: Answer,
+    /// The manager that the decision is about, where there is exactly one.
+    pub manager: Option<ObjectRef>,
+    /// The row of the verdict table that matched.
+    pub situation: Reason,
+    /// The situation, or what lowered its verdict.
+    pub reason: Reason,
+    pub verdict: Verdict,
+    pub mode: Mode,
+    pub contents: Option<Contents>,
+}
+
+impl Decision {
+    pub fn action(&self) -> Verdict {
+        self.mode.cap(self.verdict)
+    }
+}
+
+/// Everything that a decision depends on, beside the request.
+#[derive(Clone, Copy)]
+pub struct Judge<'a> {
+    pub world: &'a World,
+    pub policy: &'a Policy,
+    pub settings: &'a Settings,
+    pub lookups: &'a dyn Lookups,
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

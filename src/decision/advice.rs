@@ -1,0 +1,179 @@
+//! What to tell the caller: who manages the object, what will become of the edit, and where the change belongs.
+//!
+//! The decision rests on the full evidence. The advice holds only what the caller may read.
+
+use super::verdict::Case;
+use super::{Contents, Decision, Edit, Judge, Reason};
+use crate::diff::declared::Declared;
+use crate::gitops::{self, Fact, Healing, Manager, Place, Repository};
+use crate::json::Node;
+use crate::ownership::{Answer, Viewer};
+use crate::resource::{LAST_APPLIED, ObjectRef};
+use crate::review::Operation;
+
+/// Charts whose values are in a manager that comes from a chart, and so on.
+const MOST_HOPS: usize = 4;
+/// Each costs an access check.
+const MOST_NAMED_MANAGERS: usize = 3;
+
+#[derive(Debug, Clone)]
+pub struct Advice {
+    pub answer: Answer,
+    pub forecast: Option<Forecast>,
+    pub whereabouts: Vec<Whereabouts>,
+    /// The part of the decision's contents whose managers may be named.
+    pub contents: Contents,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Forecast {
+    pub product: &'static str,
+    pub healing: Healing,
+    pub fate: Fate,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Undone,
+    PartlyUndone,
+    /// A client-side apply rewrites the record that the manager compares with, and sync windows can hold it back.
+    MaybeUndone,
+    Unnoticed,
+    Recreated,
+    /// Nothing happens until the manager is resumed.
+    Waits,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Whereabouts {
+    Repository(Repository),
+    /// A source that is unknown or that the caller may not read, and the path in it.
+    Source(ObjectRef, String),
+    /// The values of a chart, in this manager or in the objects named.
+    Values(ObjectRef, Vec<String>),
+}
+
+impl<'a> Judge<'a> {
+    pub fn advise(self, edit: &Edit<'_>, decision: &Decision) -> Advice {
+        let case = Case::new(self, edit);
+        let access = |object: &ObjectRef| self.lookups.access(object);
+        let viewer = Viewer::Restricted(&access);
+        let answer = self.world.answer(case.subject(), self.settings, self.lookups, viewer);
+        let mut advice = Advice { answer, forecast: None, whereabouts: Vec::new(), contents: Contents::default() };
+        if let Some(contents) = &decision.contents {
+            let mut largest: Vec<_> = contents.0.iter().collect();
+            largest.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+            let named = largest.into_iter().take(MOST_NAMED_MANAGERS).filter(|(manager, _)| viewer.may_read(manager));
+            advice.contents.0 = named.map(|(manager, count)| (manager.clone(), *count)).collect();
+        }
+        if matches!(decision.situation, Reason::Managed | Reason::Suspended | Reason::Uninventoried) {
+            advice.forecast = self.visible_manager(decision, viewer).and_then(|manager| case.forecast(manager));
+        }
+        advice.whereabouts = self.whereabouts_of(edit, decision, viewer);
+        advice
+    }
+
+    fn visible_manager(self, decision: &Decision, viewer: Viewer<'_>) -> Option<&'a Manager> {
+        let manager = self.world.index.get(decision.manager.as_ref()?)?;
+        (manager.list.is_local() && viewer.may_read(&manager.reference)).then_some(manager)
+    }
+
+    /// Where the edit belongs. Nowhere, if Git has no say in it.
+    pub fn whereabouts_of(self, edit: &Edit<'_>, decision: &Decision, viewer: Viewer<'_>) -> Vec<Whereabouts> {
+        let belongs_in_git = !matches!(
+            decision.situation,
+            Reason::MemberList | Reason::LowersMode | Reason::ManagerChanged | Reason::Claimed
+        );
+        let Some(manager) = belongs_in_git.then(|| self.visible_manager(decision, viewer)).flatten() else {
+            return Vec::new();
+        };
+        let is_own_manager = decision.answer.via.is_none() && decision.answer.lead.as_ref() == Some(&manager.reference);
+        let origin = is_own_manager.then(|| gitops::origin_file(Case::new(self, edit).metadata())).flatten();
+        self.whereabouts(manager, origin, viewer)
+    }
+
+    /// Where the manifests of `manager`'s members are kept. `origin` is a member's file, relative to that.
+    fn whereabouts(self, mut manager: &'a Manager, mut origin: Option<String>, viewer: Viewer<'_>) -> Vec<Whereabouts> {
+        let mut found = Vec::new();
+        for _ in 0..MOST_HOPS {
+            let file = |folder: &str| origin.as_deref().map_or_else(|| folder.to_owned(), |file| join(folder, file));
+            match &manager.profile.place {
+                Place::Unknown => {}
+                Place::Repositories(all) => match &all[..] {
+                    [only] => found.push(Whereabouts::Repository(only.under(&file(&only.path)))),
+                    _ => found.extend(all.iter().cloned().map(Whereabouts::Repository)),
+                },
+                Place::Source { source, path } => found.push(match self.world.fact(source) {
+                    Some(Fact::Source(repository)) if viewer.may_read(source) => {
+                        Whereabouts::Repository(repository.under(&file(path)))
+                    }
+                    _ => Whereabouts::Source(source.clone(), file(path)),
+                }),
+                Place::Values { repositories, .. } if !repositories.is_empty() => {
+                    found.extend(repositories.iter().cloned().map(Whereabouts::Repository));
+                }
+                Place::Values { elsewhere, .. } => {
+                    found.push(Whereabouts::Values(manager.reference.clone(), elsewhere.clone()));
+                    let mut definers = self.world.index.recorders(&manager.reference).map(|(definer, _)| definer);
+                    if let Some(definer) = definers.find(|definer| definer.reference != manager.reference)
+                        && viewer.may_read(&definer.reference)
+                    {
+                        origin.clone_from(&manager.profile.origin);
+                        manager = definer;
+                        continue;
+                    }
+                }
+            }
+            break;
+        }
+        found
+    }
+}
+
+fn join(folder: &str, file: &str) -> String {
+    let mut parts = Vec::new();
+    for part in folder.split('/').chain(file.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            part => parts.push(part),
+        }
+    }
+    parts.join("/")
+}
+
+impl Case<'_> {
+    fn forecast(&self, manager: &Manager) -> Option<Forecast> {
+        let (edit, kind) = (self.edit, gitops::kind_of(&manager.reference)?);
+        let has_windows = self.judge.world.project(manager).is_some_and(|project| project.has_sync_windows);
+        let fate = match edit.request.operation {
+            _ if manager.profile.paused => Fate::Waits,
+            Operation::Delete => Fate::Recreated,
+            Operation::Create | Operation::Connect => Fate::MaybeUndone,
+            Operation::Update => self.fate_of_changes(kind),
+        };
+        let fate =
+            if has_windows && matches!(fate, Fate::Undone | Fate::PartlyUndone) { Fate::MaybeUndone } else { fate };
+        Some(Forecast { product: kind.product(), healing: manager.profile.healing.clone(), fate })
+    }
+
+    fn fate_of_changes(&self, kind: &dyn gitops::ManagerKind) -> Fate {
+        let (edit, declared) = (self.edit, self.declared());
+        let takes_over = edit.request.is_from_kubectl()
+            && edit.request.sub_resource.is_empty()
+            && kind.removes_kubectl_fields(self.metadata());
+        if takes_over {
+            return Fate::Undone;
+        }
+        let leaves = &edit.leaves.list;
+        let undone = leaves.iter().filter(|change| declared.holds(change)).count();
+        let last_applied = |object: Node<'_>| object.at("metadata.annotations").get(LAST_APPLIED).raw().to_owned();
+        match undone {
+            _ if matches!(declared, Declared::Unknown) => Fate::MaybeUndone,
+            _ if undone == leaves.len() => Fate::Undone,
+            _ if last_applied(edit.old) != last_applied(edit.new) => Fate::MaybeUndone,
+            0 => Fate::Unnoticed,
+            _ => Fate::PartlyUndone,
+        }
+    }
+}

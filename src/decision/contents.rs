@@ -1,0 +1,180 @@
+//! Requests that reach other objects than their own: a delete that cascades, and a label that lowers a mode.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::verdict::{Case, Finding};
+use super::{Judge, Reason};
+use crate::gitops::{self, Cascade, Manager};
+use crate::ownership::{Entry, Role};
+use crate::policy::{Mode, Placement};
+use crate::resource::catalog::Scope;
+use crate::resource::selector::{Labels, labels_of};
+use crate::resource::{CRD, NAMESPACE, ObjectRef};
+use crate::review::Operation;
+
+/// How many managers or namespaces deep a cascade is followed.
+const MOST_ROUNDS: usize = 8;
+
+/// How many guarded objects each manager would lose.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Contents(pub BTreeMap<ObjectRef, usize>);
+
+impl Contents {
+    pub fn total(&self) -> usize {
+        self.0.values().sum()
+    }
+}
+
+/// What a delete takes with it.
+#[derive(Default, PartialEq, Clone)]
+struct Doomed {
+    namespaces: BTreeSet<String>,
+    kind: Option<(String, String)>,
+    managers: BTreeMap<ObjectRef, Cascade>,
+}
+
+impl Doomed {
+    fn holds(&self, group: &str, kind: &str, namespace: &str) -> bool {
+        self.namespaces.contains(namespace)
+            || self.kind.as_ref().is_some_and(|doomed| (&*doomed.0, &*doomed.1) == (group, kind))
+    }
+}
+
+impl<'a> Judge<'a> {
+    /// The members that Git declares, each with the namespace that it really lies in.
+    fn declared_members(self, manager: &'a Manager) -> impl Iterator<Item = Entry<'a>> {
+        let declared = manager.list.entries().filter(|entry| matches!(entry.role, Role::InGit | Role::Uncompared));
+        // Entries are sorted by kind, so one look at the catalog serves a whole run.
+        let mut known: Option<(Entry<'a>, Option<Scope>)> = None;
+        declared.filter(|_| manager.list.is_local()).map(move |mut entry| {
+            known.take_if(|(first, _)| (&first.group, &first.kind) != (&entry.group, &entry.kind));
+            let scope_of = || self.world.catalog.find(&entry.group, &entry.kind).map(|api| api.scope);
+            match known.get_or_insert_with(|| (entry.clone(), scope_of())).1 {
+                Some(Scope::Cluster) => entry.namespace = "".into(),
+                Some(Scope::Namespaced) if entry.namespace.is_empty() => {
+                    entry.namespace = (*manager.list.default_namespace).into();
+                }
+                _ => {}
+            }
+            entry
+        })
+    }
+
+    fn doomed_members(self, doomed: &Doomed) -> impl Iterator<Item = (&'a Manager, Entry<'a>)> {
+        let reaches_others = !doomed.namespaces.is_empty() || doomed.kind.is_some();
+        let managers = self.world.index.managers().map(|manager| (manager, doomed.managers.get(&manager.reference)));
+        managers.filter(move |(_, cascade)| reaches_others || cascade.is_some()).flat_map(move |(manager, cascade)| {
+            let is_taken = move |entry: &Entry<'_>| match cascade {
+                Some(Cascade::Deletes) => true,
+                Some(Cascade::DeletesAllButCrds) if entry.kind != CRD.kind => true,
+                _ => doomed.holds(&entry.group, &entry.kind, &entry.namespace),
+            };
+            self.declared_members(manager).filter(is_taken).map(move |entry| (manager, entry))
+        })
+    }
+
+    /// Adds the namespaces and cascading managers that go down with what is doomed already.
+    fn spread(self, doomed: &Doomed) -> Doomed {
+        let mut wider = doomed.clone();
+        let mut add = |manager: &Manager| {
+            wider.managers.entry(manager.reference.clone()).or_insert(manager.profile.cascade);
+        };
+        for manager in self.world.index.managers() {
+            let ObjectRef { group, kind, namespace, .. } = &manager.reference;
+            if doomed.holds(group, kind, namespace) {
+                add(manager);
+            }
+        }
+        for (_, entry) in self.doomed_members(doomed) {
+            let member = ObjectRef::new(&entry.group, &entry.kind, &entry.namespace, &entry.name);
+            if member.is(NAMESPACE) {
+                wider.namespaces.insert(member.name);
+            } else if gitops::kind_of(&member).is_some() {
+                self.world.index.get(&member).map(&mut add);
+            }
+        }
+        wider
+    }
+}
+
+impl Case<'_> {
+    fn doomed(&self) -> Option<Doomed> {
+        let (object, old) = (&self.object, self.edit.old);
+        let mut doomed = Doomed::default();
+        if object.is(NAMESPACE) {
+            doomed.namespaces.insert(object.name.clone());
+        } else if object.is(CRD) {
+            doomed.kind = Some((old.at("spec.group").to_text(), old.at("spec.names.kind").to_text()));
+        } else {
+            // From the request, not the index: Argo CD's UI adds the finalizer an instant before it deletes.
+            let (_, profile) = gitops::kind_of(object)?.read(old, self.judge.settings);
+            doomed
+                .managers
+                .insert(object.clone(), Some(profile.cascade).filter(|&cascade| cascade != Cascade::Orphans)?);
+        }
+        for _ in 0..MOST_ROUNDS {
+            let wider = self.judge.spread(&doomed);
+            if std::mem::replace(&mut doomed, wider) == doomed {
+                break;
+            }
+        }
+        Some(doomed)
+    }
+
+    pub(super) fn takes_guarded_objects(&self) -> Option<Finding> {
+        let doomed = self.doomed()?;
+        let (mut contents, mut strictest) = (Contents::default(), Mode::Off);
+        let (mut labels, mut counted) = (HashMap::new(), BTreeSet::new());
+        for (manager, entry) in self.judge.doomed_members(&doomed) {
+            let member = ObjectRef::new(&entry.group, &entry.kind, &entry.namespace, &entry.name);
+            let namespace = member.home();
+            let labels = labels.entry(namespace.to_owned()).or_insert_with(|| self.judge.namespace_labels(namespace));
+            let placement = Placement {
+                group: &member.group,
+                kind: &member.kind,
+                namespace,
+                labels,
+                manager: Some(&manager.reference),
+            };
+            let mode = self.judge.policy.mode_for(placement);
+            if mode > Mode::Off && member != self.object {
+                strictest = strictest.max(mode);
+                if counted.insert(member) {
+                    *contents.0.entry(manager.reference.clone()).or_default() += 1;
+                }
+            }
+        }
+        let only_manager = contents.0.keys().next().filter(|_| contents.0.len() == 1).cloned();
+        (contents.total() > 0).then(|| Finding {
+            manager: only_manager,
+            // Laxer contents must not open a way to delete an object that is itself guarded more strictly.
+            mode: Some(if self.is_listed() { strictest.max(self.mode(None)) } else { strictest }),
+            contents: Some(contents),
+            ..Finding::of(Reason::ContainsManaged)
+        })
+    }
+
+    /// Compares the modes of the Namespace itself and of everything that is managed in it.
+    pub(super) fn lowers_mode(&self) -> Option<Finding> {
+        let Judge { world, policy, .. } = self.judge;
+        if !(self.object.is(NAMESPACE) && self.edit.is(Operation::Update) && policy.selects_by_labels()) {
+            return None;
+        }
+        let [old, new] = [self.edit.old, self.edit.new].map(|object| labels_of(object.at("metadata.labels")));
+        let mut selectors = policy.rules.iter().filter_map(|rule| rule.namespace_selector.as_ref());
+        if selectors.all(|selector| selector.matches(&old) == selector.matches(&new)) {
+            return None;
+        }
+        let namespace = self.object.name.as_str();
+        let lost_mode = |group: &str, kind: &str, manager: Option<&ObjectRef>| {
+            let mode_with = |labels: &Labels| policy.mode_for(Placement { group, kind, namespace, labels, manager });
+            Some(mode_with(&old)).filter(|&before| mode_with(&new) < before)
+        };
+        let of_members = world.index.managers().flat_map(|manager| {
+            let inside = self.judge.declared_members(manager).filter(|entry| entry.namespace == namespace);
+            inside.filter_map(|entry| lost_mode(&entry.group, &entry.kind, Some(&manager.reference)))
+        });
+        let mode = of_members.chain(lost_mode(NAMESPACE.group, NAMESPACE.kind, None)).max()?;
+        Some(Finding { mode: Some(mode), ..Finding::of(Reason::LowersMode) })
+    }
+}

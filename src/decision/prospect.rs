@@ -1,0 +1,65 @@
+//! What an edit would get, found by judging a made-up one.
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::{Edit, Judge, Objects, Reason, Whereabouts};
+use crate::actor::{self, Class};
+use crate::json::Node;
+use crate::ownership::Viewer;
+use crate::policy::{Mode, Verdict};
+use crate::resource::ObjectRef;
+use crate::review::{GroupVersionKind, Operation, Options, Request, Resource, User};
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Prospect {
+    pub class: Class,
+    pub verdict: Verdict,
+    pub reason: Option<Reason>,
+    pub mode: Option<Mode>,
+    pub action: Option<Verdict>,
+    /// The API server never asks a webhook about this kind.
+    pub unguardable: bool,
+    #[serde(skip)]
+    pub whereabouts: Vec<Whereabouts>,
+}
+
+impl Judge<'_> {
+    /// For `kubectl edit` by `user`, of a field that no rule ignores.
+    pub fn prospect(self, object: &ObjectRef, metadata: Node<'_>, user: &User) -> Prospect {
+        let with_spec = |value: u8| {
+            RawValue::from_string(format!(r#"{{"metadata":{},"spec":{{"edited":{value}}}}}"#, metadata.raw()))
+        };
+        let (old, new) = (with_spec(0).unwrap_or_default(), with_spec(1).unwrap_or_default());
+        let request = Request {
+            uid: "".into(),
+            kind: GroupVersionKind { group: (&object.group).into(), version: "".into(), kind: (&object.kind).into() },
+            resource: Resource::default(),
+            sub_resource: "".into(),
+            name: (&object.name).into(),
+            namespace: (&object.namespace).into(),
+            operation: Operation::Update,
+            user_info: user.clone(),
+            object: Some(&new),
+            old_object: Some(&old),
+            dry_run: Some(true),
+            options: Some(Options { field_manager: "kubectl-edit".into() }),
+        };
+        let objects = Objects::of(&request);
+        let edit = Edit::new(&request, &objects);
+        let decision = self.decide(&edit);
+        let whereabouts = decision.as_ref().map(|decision| self.whereabouts_of(&edit, decision, Viewer::Unrestricted));
+        let decision = decision.filter(|_| !object.is_unguardable());
+        Prospect {
+            class: decision
+                .as_ref()
+                .map_or_else(|| actor::classify(user, true, self.policy, |_| false), |decision| decision.class),
+            verdict: decision.as_ref().map_or(Verdict::Allow, |decision| decision.verdict),
+            reason: decision.as_ref().map(|decision| decision.reason),
+            mode: decision.as_ref().map(|decision| decision.mode),
+            action: Some(decision.as_ref().map_or(Verdict::Allow, super::Decision::action)),
+            unguardable: object.is_unguardable(),
+            whereabouts: whereabouts.unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+use serde_json::{Value, json};
+
+use super::pattern::Pattern;
+use super::*;
+use crate::json::Document;
+
+fn with_changes<T>(old: &Value, new: &Value, look: impl FnOnce(Changes<'_>, [Node<'_>; 2]) -> T) -> T {
+    let (old, new) = (Document::from_value(old), Document::from_value(new));
+    look(Changes::between(old.root(), new.root(), Extent::Object), [old.root(), new.root()])
+}
+
+#[test]
+fn changed_paths() {
+    let env = |names: &[&str]| json!({"env": names.iter().map(|name| json!({"name": name, "value": "1"})).collect::<Value>()});
+    let port = |protocol, target| json!({"port": 53, "protocol": protocol, "targetPort": target});
+    for (old, new, expected) in [
+        (env(&["A", "B"]), env(&["X", "A", "B"]), "env[X]"),
+        (env(&["A", "B", "C"]), env(&["B"]), "env[C] env[A]"),
+        (env(&["A", "B"]), env(&["B", "A"]), "env"),
+        (json!({}), env(&["DEBUG"]), "env[DEBUG]"),
+        (
+            json!({"ports": [port("TCP", 1), port("UDP", 1)]}),
+            json!({"ports": [port("UDP", 2)]}),
+            "ports[53].targetPort ports[53]",
+        ),
+        (json!({"args": ["a", "b"]}), json!({"args": ["x", "a", "b"]}), "args[0]"),
+        (json!({"metadata": {}}), json!({"metadata": {"labels": {"a.b/c": "1"}}}), "metadata.labels[a.b/c]"),
+        (
+            json!({"metadata": {"labels": {}, "x": null}}),
+            json!({"metadata": {"annotations": {}, "finalizers": []}}),
+            "",
+        ),
+        (json!({}), json!({"namespaceSelector": {}}), "namespaceSelector"),
+        (json!({"a": 1}), json!({"a": 1.0}), ""),
+        (json!({"a": 9_007_199_254_740_993_u64}), json!({"a": 9_007_199_254_740_992_u64}), "a"),
+        (json!({"a": 1}), json!({"a": "1"}), "a"),
+        (json!({"spec": {"status": 1}}), json!({"spec": {"status": 2}, "status": 1}), "spec.status"),
+        (
+            json!({"metadata": {"generation": 1}}),
+            json!({"metadata": {"resourceVersion": "2", "managedFields": [{}], "annotations": {LAST_APPLIED: "{}"}}}),
+            "",
+        ),
+    ] {
+        let labels = with_changes(&old, &new, |changes, _| {
+            changes.list.iter().map(|change| change.path.label(usize::MAX)).collect::<Vec<_>>()
+        });
+        assert_eq!(labels.join(" "), expected, "{old} -> {new}");
+    }
+}
+
+#[test]
+fn size_and_depth_are_bounded_and_never_excused() {
+    let wide: Value = (0..=MOST_CHANGES).map(|key| (key.to_string(), json!(1))).collect();
+    with_changes(&json!({}), &wide, |changes, _| assert!(changes.list.len() == MOST_CHANGES && !changes.all(|_| true)));
+    let deep = |leaf| Document::parse(format!("{}{leaf}{}", r#"{"a":"#.repeat(10_000), "}".repeat(10_000))).unwrap();
+    let (old, new) = (deep(1), deep(2));
+    let changes = Changes::between(old.root(), new.root(), Extent::Object).leaves();
+    assert_eq!(changes.list.iter().map(|change| change.path.len()).collect::<Vec<_>>(), [DEEPEST_PATH]);
+}
+
+#[test]
+fn patterns_cover_what_they_pick_and_no_more() {
+    let pod =
+        |name, image| json!({"spec": {"containers": [{"name": "web", "image": "1"}, {"name": name, "image": image}]}});
+    let covers = |text: &str, new: &Value| {
+        let patterns = if text.starts_with('/') {
+            Pattern::wildcard_pointer(text).map(|one| vec![one])
+        } else {
+            Pattern::jq(text)
+        };
+        let covered = |changes: Changes<'_>, roots: [Node<'_>; 2]| {
+            changes.leaves().all(|change| patterns.iter().flatten().any(|pattern| pattern.covers(change, roots)))
+        };
+        patterns.is_some().then(|| with_changes(&pod("proxy", "1"), new, covered))
+    };
+    for (text, expected) in [
+        ("/spec/containers/1/image", Some(true)),
+        ("/spec/containers/*", Some(true)),
+        ("/spec/containers/0", Some(false)),
+        ("/spec/containers/1/image/deeper", Some(false)),
+        (".spec.containers[]?.image", Some(true)),
+        (r#"."spec"["containers"].[1] | .name, .image"#, Some(true)),
+        (r#".spec.containers[] | select(.name == "proxy").image"#, Some(true)),
+        (r#"(.spec.containers[] | select(.name != "web" and (.name | startswith("pro")))) | .image"#, Some(true)),
+        (r#".spec.containers[] | select(.name == "web" or .missing)"#, Some(false)),
+        (r#".spec.containers[] | select(.name | contains("ox") | not)"#, Some(false)),
+        (r#".spec.containers[] | select(.image == "2")"#, Some(false)),
+        ("..", None),
+        (".spec.", None),
+        ("env", None),
+        ("halt", None),
+        (".a | repeat(.)", None),
+        (".a[1:2]", None),
+        (r#".a | select(.b | test("x"))"#, None),
+        (r#".["\(env)"]"#, None),
+        (&format!("{}.a{}", "(".repeat(20), ")".repeat(20)), None),
+        (&".a,.b|".repeat(30), None),
+    ] {
+        assert_eq!(covers(text, &pod("proxy", "2")), expected, "{text}");
+    }
+    assert_eq!(covers(r#".spec.containers[] | select(.name == "proxy")"#, &pod("other", "1")), Some(false));
+}
+
+#[test]
+fn what_git_declares() {
+    let old = json!({"spec": {"replicas": 1, "args": ["a"], "resources": {}, "env": [{"name": "A", "value": "1"}]}});
+    let last_applied = json!({"annotations": {LAST_APPLIED: json!({"apiVersion": "v1", "spec": {"args": ["a"], "resources": {}, "env": old["spec"]["env"]}}).to_string()}});
+    let fields =
+        json!({"f:spec": {"f:args": {}, "f:resources": {}, "f:env": {"k:{\"name\":\"A\"}": {".": {}, "f:value": {}}}}});
+    let managed = json!({"managedFields": [{"manager": "git", "fieldsV1": fields}, {"manager": "hpa", "fieldsV1": {"f:spec": {"f:replicas": {}}}}]});
+    for (spec, expected) in [
+        (json!({"replicas": 2}), false),
+        (json!({"args": ["a", "b"]}), true),
+        (json!({"resources": {"limits": {"cpu": "1"}}}), false),
+        (json!({"env": [{"name": "A", "value": "2"}]}), true),
+        (json!({"env": null}), true),
+        (json!({"env": [{"name": "A", "value": "1"}, {"name": "B"}]}), false),
+    ] {
+        let mut new = old.clone();
+        json_patch::merge(&mut new["spec"], &spec);
+        for metadata in [&last_applied, &managed].map(Document::from_value) {
+            let declared = declared::Declared::read(metadata.root(), &["git"]);
+            assert_eq!(
+                with_changes(&old, &new, |changes, _| declared.holds(&changes.leaves().list[0])),
+                expected,
+                "{spec}"
+            );
+        }
+    }
+}
+
+/// Skipping equal bytes and aligning by key must not change what an update is found to do.
+#[test]
+fn the_changes_as_a_patch_turn_the_old_object_into_the_new() {
+    fn mutate(random: &mut fastrand::Rng, value: &mut Value) {
+        let choice = random.u8(..8);
+        match value {
+            Value::Array(items) if choice == 0 => random.shuffle(items),
+            Value::Array(items) if choice == 1 => {
+                items.insert(random.usize(..=items.len()), json!({"name": random.u8(..9)}))
+            }
+            Value::Array(items) if choice == 2 => items.retain(|_| random.bool()),
+            Value::Object(fields) if choice == 2 => fields.retain(|_, _| random.bool()),
+            Value::Array(items) if choice > 3 => items.iter_mut().for_each(|item| mutate(random, item)),
+            Value::Object(fields) if choice > 3 => fields.values_mut().for_each(|field| mutate(random, field)),
+            _ if choice == 3 => *value = crate::json::tests::random_value(random, 2),
+            _ => {}
+        }
+    }
+    let mut random = fastrand::Rng::with_seed(11);
+    for _ in 0..5000 {
+        let keyed: Value = (0..random.u8(1..5))
+            .map(|name| json!({"name": name, "x": crate::json::tests::random_value(&mut random, 2)}))
+            .collect();
+        let old = json!({"keyed": keyed, "free": crate::json::tests::random_value(&mut random, 4)});
+        let mut new = old.clone();
+        new.as_object_mut().unwrap().values_mut().for_each(|field| mutate(&mut random, field));
+        let operations = with_changes(&old, &new, |changes, _| {
+            let operation = |change: &Change<'_>| {
+                // A list with a key that appears or goes is reported by its items; a patch takes it whole.
+                let depth = change
+                    .path
+                    .iter()
+                    .position(|step| step.old.is_absent() || step.new.is_absent())
+                    .unwrap_or(change.path.len() - 1);
+                let step = &change.path[depth];
+                let op = if step.old.is_absent() {
+                    "add"
+                } else if step.new.is_absent() {
+                    "remove"
+                } else {
+                    "replace"
+                };
+                (
+                    depth + 1 < change.path.len(),
+                    json!({"op": op, "path": change.path.pointer_to(depth + 1), "value": step.new.to_value()}),
+                )
+            };
+            let mut operations: Vec<_> = changes.list.iter().map(operation).collect();
+            operations.dedup_by(|later, earlier| later.0 && later == earlier);
+            operations.into_iter().map(|(_, operation)| operation).collect::<Value>()
+        });
+        let mut patched = old.clone();
+        json_patch::patch(&mut patched, &serde_json::from_value::<json_patch::Patch>(operations.clone()).unwrap())
+            .unwrap();
+        assert_eq!(patched, new, "{old} with {operations}");
+        assert_eq!(operations == json!([]), json_patch::diff(&old, &new).is_empty(), "{old} -> {new}");
+    }
+}

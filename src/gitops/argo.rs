@@ -1,0 +1,18 @@
+//! Argo CD.
+
+mod application;
+mod configuration;
+mod tracking;
+
+pub use application::Application;
+pub use configuration::{PROJECTS, SETTINGS};
+
+use crate::resource::{Kind, service_account};
+
+pub const APPLICATION: Kind = Kind { group: "argoproj.io", kind: "Application" };
+pub const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
+
+/// The API server carries people's edits from the UI and the CLI. The operator prefixes its name.
+pub fn is_api_server(username: &str) -> bool {
+    service_account(username).is_some_and(|(_, name)| name.ends_with("argocd-server"))
+}

@@ -1,0 +1,63 @@
+//! Flux's `HelmRelease`.
+
+use super::OriginLabels;
+use crate::gitops::{Cascade, Healing, ManagerKind, Place, Profile, Settings};
+use crate::json::Node;
+use crate::ownership::{Claim, MemberList};
+use crate::resource::{Kind, ObjectRef};
+
+pub const HELM_RELEASE: Kind = Kind { group: "helm.toolkit.fluxcd.io", kind: "HelmRelease" };
+
+const LABELS: OriginLabels = OriginLabels {
+    kind: HELM_RELEASE,
+    source: "flux-helm-labels",
+    name: "helm.toolkit.fluxcd.io/name",
+    namespace: "helm.toolkit.fluxcd.io/namespace",
+};
+
+pub struct HelmRelease;
+
+impl ManagerKind for HelmRelease {
+    fn kind(&self) -> Kind {
+        HELM_RELEASE
+    }
+
+    fn product(&self) -> &'static str {
+        "Flux"
+    }
+
+    fn field_manager(&self) -> &'static str {
+        "helm-controller"
+    }
+
+    fn read(&self, object: Node<'_>, _: &Settings) -> (MemberList, Profile) {
+        let spec = object.get("spec");
+        let mut profile = super::profile(object, spec.at("driftDetection.ignore"));
+        if spec.at("driftDetection.mode").text() != "enabled" {
+            profile.healing = Healing::Upgrade;
+        }
+        if !profile.paused {
+            profile.cascade = Cascade::Deletes;
+        }
+        let values_from = spec.get("valuesFrom").items().take(4);
+        let elsewhere = values_from.map(|from| format!("{} {}", from.get("kind").text(), from.get("name").text()));
+        profile.place = Place::Values { elsewhere: elsewhere.collect(), repositories: Vec::new() };
+        (super::members(object), profile)
+    }
+
+    fn claims(&self, _: &ObjectRef, metadata: Node<'_>, _: &Settings, claims: &mut Vec<Claim>) {
+        claims.extend(LABELS.claim(metadata));
+    }
+
+    fn is_claim_key(&self, key: &str, _: &Settings) -> bool {
+        LABELS.has_key(key)
+    }
+
+    fn opt_outs(&self) -> &'static [(&'static str, &'static str)] {
+        &[("helm.toolkit.fluxcd.io/driftDetection", "disabled")]
+    }
+
+    fn rewrites_list(&self, old: Node<'_>, new: Node<'_>) -> bool {
+        super::rewrites_inventory(old, new)
+    }
+}

@@ -1,0 +1,106 @@
+//! The state of each part of a running replica, and what to do about it.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sync::lock;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Condition {
+    Up,
+    Provisioning,
+    Down,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Component {
+    pub name: String,
+    pub state: Condition,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub fix: String,
+}
+
+/// Something that works as configured, but probably not as meant.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Hint {
+    pub message: String,
+    pub fix: String,
+}
+
+/// The body of `/status`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub replica: String,
+    pub version: String,
+    /// The worst of the components.
+    pub state: Condition,
+    pub ready: bool,
+    pub components: Vec<Component>,
+    pub hints: Vec<Hint>,
+}
+
+impl Component {
+    pub fn new(name: impl Into<String>, state: Condition, message: impl Into<String>) -> Self {
+        Self { name: name.into(), state, message: message.into(), fix: String::new() }
+    }
+
+    pub fn up(name: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(name, Condition::Up, message)
+    }
+
+    pub fn down(name: impl Into<String>, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..Self::new(name, Condition::Down, message) }
+    }
+}
+
+#[derive(Default)]
+pub struct Health(Mutex<Board>);
+
+#[derive(Default)]
+struct Board {
+    components: BTreeMap<String, Component>,
+    /// What readiness waits for. Nothing else ever takes it away: a replica that knows little still judges better than none.
+    awaited: Vec<String>,
+}
+
+impl Health {
+    /// Holds readiness back until `name` is first reported as up or down.
+    pub fn require(&self, name: &str, message: &str) {
+        lock(&self.0).awaited.push(name.into());
+        self.report(Component::new(name, Condition::Provisioning, message));
+    }
+
+    /// Logs a change of state, and returns the state before.
+    pub fn report(&self, component: Component) -> Option<Condition> {
+        let mut board = lock(&self.0);
+        if component.state != Condition::Provisioning {
+            board.awaited.retain(|name| *name != component.name);
+        }
+        let Component { name, state, message, fix } = &component;
+        let before = board.components.get(name);
+        match state {
+            Condition::Down if before != Some(&component) => tracing::warn!(component = name, fix, "{message}"),
+            Condition::Up if before.is_none_or(|before| before.state != *state) => {
+                tracing::info!(component = name, "{message}");
+            }
+            _ => {}
+        }
+        board.components.insert(name.clone(), component).map(|before| before.state)
+    }
+
+    pub fn forget(&self, name: &str) {
+        lock(&self.0).components.remove(name);
+    }
+
+    pub fn awaited(&self) -> Vec<String> {
+        lock(&self.0).awaited.clone()
+    }
+
+    pub fn components(&self) -> Vec<Component> {
+        lock(&self.0).components.values().cloned().collect()
+    }
+}

@@ -1,0 +1,182 @@
+//! Answers the core's questions to the API server: from memory if possible, else live and under a deadline.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use moka::sync::Cache;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+use crate::cluster::{Cluster, Failure};
+use crate::ownership::Access;
+use crate::resource::ObjectRef;
+use crate::resource::catalog::{ApiKind, Catalog};
+use crate::review::User;
+use crate::world::{Found, Lookups, World};
+
+const OBJECT_LIFETIME: Duration = Duration::from_secs(10);
+const ACCESS_LIFETIME: Duration = Duration::from_mins(1);
+const MOST_CACHED_BYTES: u64 = 8 << 20;
+const MOST_AT_ONCE: usize = 32;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Question {
+    /// With the UID or resourceVersion that the answer is remembered under.
+    Object(ObjectRef, String),
+    /// With a fingerprint of the user.
+    Access(ObjectRef, [u64; 2]),
+}
+
+#[derive(Debug, Clone)]
+enum Reply {
+    Object(Found),
+    Access(Access),
+}
+
+pub struct Inquirer {
+    cluster: Cluster,
+    objects: Cache<Question, Reply>,
+    access: Cache<Question, Reply>,
+    hashers: [RandomState; 2],
+    turns: Semaphore,
+}
+
+/// One run of the core over one state of knowledge.
+pub struct Round<'a> {
+    inquirer: &'a Inquirer,
+    user: &'a User,
+    replies: &'a HashMap<Question, Reply>,
+    open: RefCell<Vec<Question>>,
+    is_last: bool,
+}
+
+impl Round<'_> {
+    /// Whether the result so far is final. Questions that follow from a result are only worth asking then.
+    pub fn is_settled(&self) -> bool {
+        self.is_last || self.open.borrow().is_empty()
+    }
+
+    fn ask(&self, question: Question) -> Option<Reply> {
+        let reply = self.replies.get(&question).cloned().or_else(|| self.inquirer.cache_for(&question).get(&question));
+        if reply.is_none() && !self.open.borrow().contains(&question) {
+            self.open.borrow_mut().push(question);
+        }
+        reply
+    }
+}
+
+impl Lookups for Round<'_> {
+    fn object(&self, object: &ObjectRef, version: &str) -> Found {
+        match self.ask(Question::Object(object.clone(), version.into())) {
+            Some(Reply::Object(found)) => found,
+            _ => Found::Unknown,
+        }
+    }
+
+    fn access(&self, object: &ObjectRef) -> Access {
+        let user = self.inquirer.hashers.each_ref().map(|hasher| hasher.hash_one(self.user));
+        match self.ask(Question::Access(object.clone(), user)) {
+            Some(Reply::Access(access)) => access,
+            _ => Access::Undecided,
+        }
+    }
+}
+
+impl Inquirer {
+    pub fn new(cluster: Cluster) -> Self {
+        let cache = |lifetime| {
+            let weight = |_: &Question, reply: &Reply| match reply {
+                Reply::Object(Found::Object(object)) => {
+                    u32::try_from(object.root().raw().len() * 3).unwrap_or(u32::MAX)
+                }
+                _ => 512,
+            };
+            Cache::builder().time_to_live(lifetime).weigher(weight).max_capacity(MOST_CACHED_BYTES).build()
+        };
+        let hashers = [RandomState::new(), RandomState::new()];
+        Self {
+            cluster,
+            objects: cache(OBJECT_LIFETIME),
+            access: cache(ACCESS_LIFETIME),
+            hashers,
+            turns: Semaphore::new(MOST_AT_ONCE),
+        }
+    }
+
+    fn cache_for(&self, question: &Question) -> &Cache<Question, Reply> {
+        match question {
+            Question::Object(..) => &self.objects,
+            Question::Access(..) => &self.access,
+        }
+    }
+
+    /// Runs `core` until it asks nothing new, or until the deadline leaves the rest unknown.
+    pub async fn settle<W: Deref<Target = World>, T>(
+        &self,
+        world: impl Fn() -> W,
+        user: &User,
+        deadline: Instant,
+        core: impl Fn(&World, &Round<'_>) -> T,
+    ) -> T {
+        let (mut replies, mut is_last) = (HashMap::new(), false);
+        loop {
+            let (open, catalog) = {
+                let (world, round) =
+                    (world(), Round { inquirer: self, user, replies: &replies, open: RefCell::default(), is_last });
+                let result = core(&world, &round);
+                if round.is_settled() {
+                    return result;
+                }
+                (round.open.into_inner(), Arc::clone(&world.catalog))
+            };
+            let mut fetches: futures::stream::FuturesUnordered<_> =
+                open.into_iter().map(|question| self.fetch(question, user, &catalog)).collect();
+            let gather = async {
+                while let Some((question, reply)) = fetches.next().await {
+                    replies.insert(question, reply);
+                }
+            };
+            is_last = tokio::time::timeout_at(deadline, gather).await.is_err();
+        }
+    }
+
+    async fn fetch(&self, question: Question, user: &User, catalog: &Catalog) -> (Question, Reply) {
+        let _turn = self.turns.acquire().await;
+        let api_of = |object: &ObjectRef| catalog.find(&object.group, &object.kind);
+        let reply = match &question {
+            Question::Object(object, _) => Reply::Object(self.find(api_of(object), object).await),
+            Question::Access(object, _) => Reply::Access(self.check(api_of(object), object, user).await),
+        };
+        if !matches!(reply, Reply::Object(Found::Unknown) | Reply::Access(Access::Undecided)) {
+            self.cache_for(&question).insert(question.clone(), reply.clone());
+        }
+        (question, reply)
+    }
+
+    async fn find(&self, api: Option<&ApiKind>, object: &ObjectRef) -> Found {
+        let Some(api) = api else { return Found::Unknown };
+        match self.cluster.get_metadata(api, &object.namespace, &object.name).await {
+            Ok(metadata) => Found::Object(Arc::new(metadata)),
+            Err(Failure::NotFound(_)) => Found::Absent,
+            Err(Failure::Forbidden(_)) => Found::Forbidden,
+            Err(_) => Found::Unknown,
+        }
+    }
+
+    async fn check(&self, api: Option<&ApiKind>, object: &ObjectRef, user: &User) -> Access {
+        let resource = api.map_or_else(
+            || crate::cluster::built_in("", &object.kind, crate::resource::catalog::Scope::Namespaced).plural,
+            |api| api.plural.clone(),
+        );
+        match self.cluster.permits(user, "get", &resource, object).await {
+            Ok(true) => Access::Allowed,
+            Ok(false) => Access::Denied,
+            Err(_) => Access::Undecided,
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! A read-only view of a Kubernetes object's JSON text.
+//!
+//! One pass records where every value lies; nothing is copied or decoded until it is asked for. That makes
+//! byte-equal subtrees cheap to skip, and puts no limit on depth: the API server nests far deeper than a
+//! recursive parser accepts. Reading is lenient by design. A field that is missing, null or of another type
+//! reads as absent, so one odd object never fails a whole list.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, value::RawValue};
+
+#[derive(Debug, Clone, Copy)]
+struct Token {
+    start: u32,
+    end: u32,
+    /// The first token that is not part of this value.
+    next: u32,
+    escaped: bool,
+}
+
+#[derive(Debug)]
+pub struct Document<'a> {
+    raw: Cow<'a, RawValue>,
+    tokens: Vec<Token>,
+}
+
+impl<'a> Document<'a> {
+    pub fn borrowed(raw: &'a RawValue) -> Self {
+        Self { tokens: tokenize(raw.get().as_bytes()), raw: Cow::Borrowed(raw) }
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node { document: Some(self), index: 0 }
+    }
+}
+
+impl Document<'static> {
+    pub fn owned(raw: Box<RawValue>) -> Self {
+        Self { tokens: tokenize(raw.get().as_bytes()), raw: Cow::Owned(raw) }
+    }
+
+    pub fn parse(text: String) -> Option<Self> {
+        RawValue::from_string(text).ok().map(Self::owned)
+    }
+
+    pub fn from_value(value: &Value) -> Self {
+        Self::owned(serde_json::value::to_raw_value(value).unwrap_or_default())
+    }
+}
+
+/// `text` is valid JSON, which `RawValue` guarantees, so this only has to find the boundaries.
+#[expect(clippy::cast_possible_truncation, reason = "the length is checked first")]
+fn tokenize(text: &[u8]) -> Vec<Token> {
+    if u32::try_from(text.len()).is_err() {
+        return Vec::new();
+    }
+    let mut tokens = Vec::with_capacity((text.len() / 8).min(4096));
+    let mut open = Vec::new();
+    let mut at = 0;
+    while let Some(&byte) = text.get(at) {
+        let start = at;
+        let mut escaped = false;
+        at += 1;
+        match byte {
+            b'{' | b'[' => open.push(tokens.len()),
+            b'}' | b']' => {
+                let next = tokens.len() as u32;
+                if let Some(token) = open.pop().and_then(|index| tokens.get_mut(index)) {
+                    *token = Token { end: at as u32, next, ..*token };
+                }
+                continue;
+            }
+            b',' | b':' | b' ' | b'\t' | b'\r' | b'\n' => continue,
+            b'"' => {
+                while let Some(&inner) = text.get(at) {
+                    at += 1;
+                    match inner {
+                        b'"' => break,
+                        b'\\' => (escaped, at) = (true, at + 1),
+                        _ => {}
+                    }
+                }
+            }
+            _ => {
+                while text.get(at).is_some_and(|inner| !matches!(inner, b',' | b'}' | b']') && *inner > b' ') {
+                    at += 1;
+                }
+            }
+        }
+        tokens.push(Token { start: start as u32, end: at as u32, next: tokens.len() as u32 + 1, escaped });
+    }
+    tokens
+}
+
+/// One value of a [`Document`], or nothing. Null and missing are the same thing: absent.
+#[derive(Clone, Copy, Default)]
+pub struct Node<'a> {
+    document: Option<&'a Document<'a>>,
+    index: u32,
+}
+
+impl<'a> Node<'a> {
+    pub const ABSENT: Self = Self { document: None, index: 0 };
+
+    fn token(self) -> Option<Token> {
+        self.document?.tokens.get(self.index as usize).copied()
+    }
+
+    /// The value's JSON text.
+    pub fn raw(self) -> &'a str {
+        let text = self
+            .document
+            .zip(self.token())
+            .and_then(|(document, token)| document.raw.get().get(token.start as usize..token.end as usize));
+        text.unwrap_or("null")
+    }
+
+    pub fn is_absent(self) -> bool {
+        self.raw() == "null"
+    }
+
+    pub fn is_present(self) -> bool {
+        !self.is_absent()
+    }
+
+    pub fn is_object(self) -> bool {
+        self.raw().starts_with('{')
+    }
+
+    pub fn is_list(self) -> bool {
+        self.raw().starts_with('[')
+    }
+
+    pub fn is_true(self) -> bool {
+        self.raw() == "true"
+    }
+
+    pub fn is_false(self) -> bool {
+        self.raw() == "false"
+    }
+
+    /// Absent, `{}`, `[]` or `""`.
+    pub fn is_empty(self) -> bool {
+        if self.is_object() || self.is_list() {
+            self.children().next().is_none()
+        } else {
+            matches!(self.raw(), "null" | "\"\"")
+        }
+    }
+
+    pub fn string(self) -> Option<Cow<'a, str>> {
+        let raw = self.raw();
+        let inner = raw.strip_prefix('"')?.strip_suffix('"')?;
+        if self.token()?.escaped {
+            Some(serde_json::from_str(raw).map_or(Cow::Borrowed(inner), Cow::Owned))
+        } else {
+            Some(Cow::Borrowed(inner))
+        }
+    }
+
+    /// The string, or `""` for anything else.
+    pub fn text(self) -> Cow<'a, str> {
+        self.string().unwrap_or_default()
+    }
+
+    pub fn to_text(self) -> String {
+        self.text().into_owned()
+    }
+
+    fn children(self) -> impl Iterator<Item = Self> + Clone {
+        let end = self.token().map_or(0, |token| token.next);
+        let mut index = self.index + 1;
+        std::iter::from_fn(move || {
+            let child = Self { index, ..self };
+            (index < end).then(|| index = child.token().map_or(end, |token| token.next))?;
+            Some(child)
+        })
+    }
+
+    pub fn items(self) -> impl Iterator<Item = Self> + Clone {
+        if self.is_list() { self } else { Self::ABSENT }.children()
+    }
+
+    pub fn fields(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+        let mut children = if self.is_object() { self } else { Self::ABSENT }.children();
+        std::iter::from_fn(move || Some((children.next()?.text(), children.next()?)))
+    }
+
+    pub fn get(self, name: &str) -> Self {
+        self.fields().find(|(key, _)| key == name).map_or(Self::ABSENT, |(_, value)| value)
+    }
+
+    /// Follows field names separated by dots.
+    pub fn at(self, path: &str) -> Self {
+        path.split('.').fold(self, Self::get)
+    }
+
+    /// Nothing for a value that nests deeper than `serde_json` reads.
+    pub fn to_value(self) -> Option<Value> {
+        serde_json::from_str(self.raw()).ok()
+    }
+}
+
+/// Never the content: a node may be part of a Secret.
+impl std::fmt::Debug for Node<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Node({} bytes)", self.raw().len())
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    pub fn random_value(random: &mut fastrand::Rng, depth: u32) -> Value {
+        const WORDS: [&str; 8] = ["name", "a", "b", "x/y~", "q\"\\", "é\n", "", "[{,:"];
+        let word = |random: &mut fastrand::Rng| WORDS[random.usize(..WORDS.len())].to_owned();
+        match random.u8(..if depth == 0 { 3 } else { 7 }) {
+            0 => json!(random.i8(-2..3)),
+            1 => json!(random.bool()),
+            2 => json!(word(random)),
+            3 | 4 => (0..random.u8(..4)).map(|_| random_value(random, depth - 1)).collect(),
+            _ => (0..random.u8(..4)).map(|_| (word(random), random_value(random, depth - 1))).collect(),
+        }
+    }
+
+    fn rebuild(node: Node<'_>) -> Value {
+        if node.is_object() {
+            node.fields().map(|(key, value)| (key.into_owned(), rebuild(value))).collect()
+        } else if node.is_list() {
+            node.items().map(rebuild).collect()
+        } else {
+            node.string().map_or_else(|| node.to_value().unwrap(), |text| json!(text))
+        }
+    }
+
+    #[test]
+    fn reads_what_serde_json_wrote_compact_or_pretty() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let value = random_value(&mut random, 4);
+            for text in [format!("{value}"), format!("{value:#}")] {
+                assert_eq!(rebuild(Document::parse(text).unwrap().root()), value);
+            }
+        }
+    }
+
+    #[test]
+    fn depth_is_no_limit() {
+        let text = format!(r#"{{"deep":{}{},"after":"x"}}"#, "[".repeat(100_000), "]".repeat(100_000));
+        assert_eq!(Document::parse(text).unwrap().root().get("after").text(), "x");
+    }
+
+    #[test]
+    fn other_types_read_as_absent() {
+        let document = Document::from_value(&json!({"list": ["a", "b"], "null": null, "number": 1}));
+        let root = document.root();
+        assert!(root.at("list.a").is_absent() && root.get("null").is_absent() && root.at("no.such").is_absent());
+        assert_eq!((root.items().count(), root.get("number").string()), (0, None));
+    }
+}

@@ -1,0 +1,275 @@
+//! From an object to the managers that list it, in constant time.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+
+use hashbrown::HashTable;
+use serde::Serialize;
+
+use super::members::{Key, ListState, MemberList, Role, Spelling};
+use crate::resource::{Kind, ObjectRef};
+
+/// The digest of one manager. `profile` is whatever else its reader wants to keep.
+#[derive(Debug, Clone)]
+pub struct Manager<P> {
+    pub reference: ObjectRef,
+    pub list: MemberList,
+    pub profile: P,
+}
+
+/// Managers of one kind, in one namespace or (with none) anywhere, that could not be read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Gap {
+    pub group: &'static str,
+    pub kind: &'static str,
+    pub namespace: String,
+    pub reason: GapReason,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GapReason {
+    NotSynced,
+    Forbidden,
+    WatchBroken,
+    DiscoveryPartial,
+}
+
+impl Gap {
+    pub fn everywhere(kind: Kind, reason: GapReason) -> Self {
+        Self { group: kind.group, kind: kind.kind, namespace: String::new(), reason }
+    }
+
+    fn covers(&self, manager: &ObjectRef) -> bool {
+        manager.is(Kind { group: self.group, kind: self.kind })
+            && (self.namespace.is_empty() || self.namespace == manager.namespace)
+    }
+}
+
+/// One entry of one list. The key itself lives in the list, so a posting costs twelve bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Posting {
+    hash: u32,
+    slot: u32,
+    position: u32,
+}
+
+/// A manager whose list has an entry for the object in question.
+#[derive(Debug)]
+pub(super) struct Hit<'a, P> {
+    pub manager: &'a Manager<P>,
+    /// `None` when the entry fits but has no namespace and the list has no default for it.
+    pub role: Option<Role>,
+}
+
+#[derive(Debug)]
+pub struct Index<P> {
+    slots: Vec<Option<Manager<P>>>,
+    free_slots: Vec<u32>,
+    /// Ordered by name first, because a claim may give no namespace.
+    by_name: BTreeMap<(String, ObjectRef), u32>,
+    postings: HashTable<Posting>,
+    /// For each kind (by hash), the namespaces that its entries give. A cluster-scoped object is looked up under
+    /// each, since managers leave stray namespaces on such entries.
+    namespaces: HashMap<u64, HashMap<Box<str>, u32>>,
+    hasher: RandomState,
+    doubtful: usize,
+    gaps: BTreeMap<Kind, Vec<Gap>>,
+    /// Managers that were read one by one, so that no gap puts them in doubt.
+    confirmed: HashSet<ObjectRef>,
+}
+
+impl<P> Default for Index<P> {
+    fn default() -> Self {
+        Self {
+            slots: Vec::new(),
+            free_slots: Vec::new(),
+            by_name: BTreeMap::new(),
+            postings: HashTable::new(),
+            namespaces: HashMap::new(),
+            hasher: RandomState::new(),
+            doubtful: 0,
+            gaps: BTreeMap::new(),
+            confirmed: HashSet::new(),
+        }
+    }
+}
+
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+fn name_key(reference: &ObjectRef) -> (String, ObjectRef) {
+    (reference.name.clone(), reference.clone())
+}
+
+pub(super) fn is_doubtful(list: &MemberList) -> bool {
+    matches!(list.state, ListState::Partial | ListState::Unreadable(_))
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "hashes are cut on purpose; counts stay far below 2^32")]
+impl<P> Index<P> {
+    pub fn upsert(&mut self, manager: Manager<P>) {
+        let slot = *self.by_name.entry(name_key(&manager.reference)).or_insert_with(|| {
+            self.free_slots.pop().unwrap_or_else(|| {
+                self.slots.push(None);
+                self.slots.len() as u32 - 1
+            })
+        });
+        self.fill(slot, Some(manager));
+    }
+
+    pub fn remove(&mut self, reference: &ObjectRef) {
+        if let Some(slot) = self.by_name.remove(&name_key(reference)) {
+            self.fill(slot, None);
+            self.free_slots.push(slot);
+        }
+    }
+
+    /// Makes `managers` the only ones of their kind.
+    pub fn relist(&mut self, kind: Kind, managers: Vec<Manager<P>>) {
+        let present: BTreeSet<_> = managers.iter().map(|manager| &manager.reference).collect();
+        let references = self.managers().map(|manager| &manager.reference);
+        let gone: Vec<_> = references.filter(|known| known.is(kind) && !present.contains(known)).cloned().collect();
+        for reference in &gone {
+            self.remove(reference);
+        }
+        for manager in managers {
+            self.upsert(manager);
+        }
+    }
+
+    fn fill(&mut self, slot: u32, new: Option<Manager<P>>) {
+        let old = self.slots[slot as usize].take();
+        let (old_list, new_list) = (old.as_ref().map(|old| &old.list), new.as_ref().map(|new| &new.list));
+        self.doubtful += usize::from(new_list.is_some_and(is_doubtful));
+        self.doubtful -= usize::from(old_list.is_some_and(is_doubtful));
+        // Most updates are status churn that leaves the entries as they were.
+        if !old_list.zip(new_list).is_some_and(|(old, new)| old.has_same_keys(new)) {
+            if let Some(list) = old_list {
+                (0..list.len()).for_each(|position| self.unpost(list.key(position), slot, position));
+            }
+            if let Some(list) = new_list {
+                (0..list.len()).for_each(|position| self.post(list.key(position), slot, position));
+            }
+        }
+        self.slots[slot as usize] = new;
+    }
+
+    fn posting(&self, key: Key<'_>, slot: u32, position: usize) -> Posting {
+        Posting { hash: self.hasher.hash_one(key) as u32, slot, position: position as u32 }
+    }
+
+    fn post(&mut self, key @ [group, kind, namespace, _]: Key<'_>, slot: u32, position: usize) {
+        let posting = self.posting(key, slot, position);
+        self.postings.insert_unique(widen(posting.hash), posting, |posting| widen(posting.hash));
+        let uses = self.namespaces.entry(self.hasher.hash_one([group, kind])).or_default();
+        *uses.entry(namespace.into()).or_default() += 1;
+    }
+
+    fn unpost(&mut self, key @ [group, kind, namespace, _]: Key<'_>, slot: u32, position: usize) {
+        let posting = self.posting(key, slot, position);
+        if let Ok(entry) = self.postings.find_entry(widen(posting.hash), |other| *other == posting) {
+            entry.remove();
+        }
+        let kind_hash = self.hasher.hash_one([group, kind]);
+        let Some(uses) = self.namespaces.get_mut(&kind_hash) else { return };
+        match uses.get_mut(namespace) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(uses.remove(namespace)),
+        }
+        if uses.is_empty() {
+            self.namespaces.remove(&kind_hash);
+        }
+    }
+
+    fn lookup<'a>(&'a self, key: Key<'_>, mut found: impl FnMut(&'a Manager<P>, Role)) {
+        let hash = self.hasher.hash_one(key) as u32;
+        for posting in self.postings.iter_hash(widen(hash)).filter(|posting| posting.hash == hash) {
+            if let Some(manager) = &self.slots[posting.slot as usize]
+                && manager.list.key(posting.position as usize) == key
+            {
+                found(manager, manager.list.role(posting.position as usize));
+            }
+        }
+    }
+
+    /// Every manager, local or remote, that lists `object`: each once, sorted.
+    pub(super) fn hits(&self, object: &ObjectRef) -> Vec<Hit<'_, P>> {
+        let ObjectRef { group, kind, namespace, name } = object;
+        let escaped = Spelling::escaped_name(object);
+        let mut hits = Vec::new();
+        let mut look_under = |entry_namespace: &str| {
+            for spelled in std::iter::once(name).chain(&escaped) {
+                self.lookup([group, kind, entry_namespace, spelled], |manager, role| {
+                    let list = &manager.list;
+                    if spelled != name && list.spelling != Spelling::EscapedColons {
+                        return;
+                    }
+                    if namespace.is_empty() || !entry_namespace.is_empty() || *list.default_namespace == *namespace {
+                        hits.push(Hit { manager, role: Some(role) });
+                    } else if list.default_namespace.is_empty() {
+                        hits.push(Hit { manager, role: None });
+                    }
+                });
+            }
+        };
+        if namespace.is_empty() {
+            let used = self.namespaces.get(&self.hasher.hash_one([group.as_str(), kind]));
+            used.into_iter().flat_map(HashMap::keys).for_each(|stray| look_under(stray));
+        } else {
+            look_under(namespace);
+            look_under("");
+        }
+        hits.sort_by_key(|hit| (&hit.manager.reference, hit.role.is_none(), hit.role));
+        hits.dedup_by_key(|hit| &hit.manager.reference);
+        hits
+    }
+
+    /// The local managers that list `object`, sorted, each with the role that it gives it.
+    pub fn recorders(&self, object: &ObjectRef) -> impl Iterator<Item = (&Manager<P>, Role)> {
+        let local = self.hits(object).into_iter().filter(|hit| hit.manager.list.is_local());
+        local.filter_map(|hit| Some((hit.manager, hit.role?)))
+    }
+
+    pub fn get(&self, reference: &ObjectRef) -> Option<&Manager<P>> {
+        self.slots[*self.by_name.get(&name_key(reference))? as usize].as_ref()
+    }
+
+    /// The managers that `claimed` names: with no namespace, any of its kind and name.
+    pub fn named(&self, claimed: &ObjectRef) -> impl Iterator<Item = &Manager<P>> {
+        let candidates = self.by_name.range(name_key(claimed)..);
+        let named = candidates.take_while(|((_, reference), _)| super::claim::names(claimed, reference));
+        named.filter_map(|(_, &slot)| self.slots[slot as usize].as_ref())
+    }
+
+    pub fn managers(&self) -> impl Iterator<Item = &Manager<P>> {
+        self.slots.iter().flatten()
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.postings.len()
+    }
+
+    /// How many local lists might hold an object that they do not name.
+    pub(super) fn doubtful(&self) -> usize {
+        self.doubtful
+    }
+
+    pub fn set_gaps(&mut self, kind: Kind, gaps: Vec<Gap>) {
+        self.gaps.insert(kind, gaps);
+    }
+
+    pub fn gaps(&self) -> impl Iterator<Item = &Gap> {
+        self.gaps.values().flatten()
+    }
+
+    pub fn confirm(&mut self, manager: ObjectRef) {
+        self.confirmed.insert(manager);
+    }
+
+    /// Whether what the index holds about `manager`, or its absence, can be relied on.
+    pub(super) fn covers(&self, manager: &ObjectRef) -> bool {
+        !self.gaps().any(|gap| gap.covers(manager)) || self.confirmed.contains(manager)
+    }
+}

@@ -1,0 +1,130 @@
+//! Loads the policy and follows its file.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::sync::watch;
+
+use crate::audit::journal::Journal;
+use crate::gitops::Settings;
+use crate::health::{Component, Health};
+use crate::policy::{LARGEST_FILE, Policy, PolicyError};
+use crate::record::{Body, bounded, chain::sha256};
+use crate::render::word;
+
+/// The file's content is polled, because a ConfigMap's symlink swap raises no event on the file itself.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum LoadError {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error(transparent)]
+    Invalid(#[from] PolicyError),
+}
+
+#[derive(Debug, Default)]
+pub struct Loaded {
+    pub policy: Policy,
+    pub settings: Settings,
+    pub digest: String,
+}
+
+impl Loaded {
+    pub fn parse(text: &str) -> Result<Self, LoadError> {
+        let policy = Policy::parse(text)?;
+        Ok(Self { settings: policy.settings(), policy, digest: sha256(text.as_bytes()) })
+    }
+
+    pub fn read(path: &Path) -> Result<Self, LoadError> {
+        Self::parse(&read_text(path)?)
+    }
+
+    /// With no file or an empty one, the defaults. Only on a reload is an empty file suspect, as half of a write.
+    pub fn initial(path: Option<&Path>) -> Result<Self, LoadError> {
+        match path.map(Self::read) {
+            None | Some(Err(LoadError::Invalid(PolicyError::Empty))) => Self::parse("{}"),
+            Some(result) => result,
+        }
+    }
+}
+
+fn read_text(path: &Path) -> Result<String, LoadError> {
+    let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(LARGEST_FILE as u64 + 1)));
+    text.map_err(|error| LoadError::Unreadable(error.to_string()))
+}
+
+pub struct PolicyFile {
+    pub current: ArcSwap<Loaded>,
+    pub settings: watch::Sender<Settings>,
+    health: Arc<Health>,
+    journal: Arc<Journal>,
+}
+
+impl PolicyFile {
+    pub fn start(path: Option<PathBuf>, initial: Loaded, health: Arc<Health>, journal: Arc<Journal>) -> Arc<Self> {
+        let file = Arc::new(Self {
+            settings: watch::Sender::new(initial.settings.clone()),
+            current: ArcSwap::from_pointee(initial),
+            health,
+            journal,
+        });
+        file.announce(None);
+        if let Some(path) = path {
+            tokio::spawn(Arc::clone(&file).follow(path));
+        }
+        file
+    }
+
+    async fn follow(self: Arc<Self>, path: PathBuf) {
+        let mut seen = read_text(&path);
+        let mut handled = seen
+            .clone()
+            .ok()
+            .filter(|text| Loaded::parse(text).ok().is_none_or(|loaded| loaded.digest == self.current.load().digest))
+            .map(Ok);
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            // The same twice in a row: the first half of a file being written can be a valid, laxer policy.
+            let is_steady = std::mem::replace(&mut seen, read_text(&path)) == seen;
+            if !is_steady || handled.as_ref() == Some(&seen) {
+                continue;
+            }
+            handled = Some(seen.clone());
+            match seen.clone().and_then(|text| Loaded::parse(&text)) {
+                Ok(loaded) => {
+                    self.settings.send_if_modified(|settings| {
+                        std::mem::replace(settings, loaded.settings.clone()) != loaded.settings
+                    });
+                    self.current.store(Arc::new(loaded));
+                    self.announce(None);
+                }
+                Err(error) => self.announce(Some(&error)),
+            }
+        }
+    }
+
+    fn announce(&self, error: Option<&LoadError>) {
+        let Loaded { policy, digest, .. } = &**self.current.load();
+        self.journal.set_cluster(&policy.cluster);
+        self.journal.append(Body::Policy {
+            digest: digest.clone(),
+            mode: policy.mode,
+            error: error.map(|error| bounded(&error.to_string(), 512)),
+        });
+        self.health.report(match error {
+            None => Component::up(
+                "policy",
+                format!("mode {}, {} rules, sha256 {digest:.12}", word(policy.mode), policy.rules.len()),
+            ),
+            Some(error) => Component::down(
+                "policy",
+                format!("the reload was refused, and the last good policy stays in force: {error}"),
+                "correct the file; `handsoff policy check FILE` tests it",
+            ),
+        });
+    }
+}

@@ -1,0 +1,122 @@
+use jiff::SignedDuration;
+use serde_json::json;
+
+use super::chain::{Head, sha256};
+use super::*;
+use crate::decision::tests::Scene;
+
+fn record(values: &str, kind: &str, old: &Value, change: &Value) -> (DecisionRecord, String) {
+    let (group, kind) = kind.split_once('/').unwrap();
+    let mut scene = Scene::new(group, kind, old, change);
+    scene.policy = match values {
+        "none" => "audit: {values: none}",
+        "all" => "audit: {values: all}",
+        _ => "{}",
+    };
+    let heard = scene.hear().unwrap();
+    (heard.record, heard.denial)
+}
+
+fn line(record: DecisionRecord) -> Vec<u8> {
+    let head = Head { stream: "s".repeat(36), seq: u64::MAX - 1, hash: "0".repeat(64) };
+    head.extend("i".repeat(36), Timestamp::UNIX_EPOCH, &"\0".repeat(999), Body::Decision(Box::new(record))).0
+}
+
+#[test]
+fn each_setting_keeps_what_it_says() {
+    let container = json!({"image": "web:2", "command": "run", "port": 80, "tty": true, "resources": {"limits": {"cpu": "500m", "x": "text"}}});
+    let kept = |values| {
+        record(values, "apps/Deployment", &json!({"spec": {}}), &json!({"spec": {"main": container}}))
+            .0
+            .changes
+            .remove(0)
+    };
+    let safe = json!({"image": "web:2", "command": "***", "port": 80, "tty": true, "resources": {"limits": {"cpu": "500m", "x": "***"}}});
+    for (values, new, masked) in
+        [("none", None, true), ("safe", Some(safe), true), ("all", Some(container.clone()), false)]
+    {
+        let change = kept(values);
+        assert_eq!((change.op, &*change.path, change.new, change.masked), (Op::Add, "/spec/main", new, masked));
+    }
+}
+
+#[test]
+fn secrets_and_embedded_values_leave_only_paths_under_any_setting() {
+    let hidden = json!({"password": "CANARY", "pin": 424_242, "users": [{"name": "CANARY"}]});
+    let manifest = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {}, "data": hidden});
+    for (kind, pointer, value) in [
+        ("/Secret", "/data", &hidden),
+        ("/Secret", "/metadata/annotations/note", &json!("CANARY")),
+        ("/Secret", "/metadata/finalizers", &json!(["CANARY"])),
+        ("/ConfigMap", "/data/values.yaml", &json!("CANARY")),
+        (
+            "apps/Deployment",
+            "/spec/template/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration",
+            &json!("CANARY"),
+        ),
+        ("helm.toolkit.fluxcd.io/HelmRelease", "/spec/values", &hidden),
+        ("kustomize.toolkit.fluxcd.io/Kustomization", "/spec/postBuild/substitute", &hidden),
+        ("argoproj.io/Application", "/spec/source/helm/valuesObject", &hidden),
+        ("argoproj.io/Application", "/operation/sync/manifests", &json!(["CANARY"])),
+        ("example.com/Bundle", "/spec/objects", &json!([manifest])),
+    ] {
+        // Once with the value appearing deep inside a new map, and once with everything above it in place.
+        for filler in [None, Some(json!({"other": 1}))] {
+            let (mut old, mut change) = (json!({}), json!({}));
+            let pointer = json_patch::jsonptr::Pointer::parse(pointer).unwrap();
+            pointer.assign(&mut change, value.clone()).unwrap();
+            if let Some(filler) = filler {
+                pointer.assign(&mut old, filler).unwrap();
+            }
+            for values in ["safe", "all"] {
+                let (record, denial) = record(values, kind, &old, &change);
+                let said = format!("{}{denial}", json!(record));
+                assert!(!record.changes.is_empty() && !said.contains("CANARY") && !said.contains("424242"), "{said}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_record_stays_under_16_kib_whatever_it_is_about() {
+    let many: Value = (0..3000).map(|key| (format!("{key}{}", "\u{1}".repeat(300)), json!("v".repeat(5000)))).collect();
+    let mut scene = Scene::new("", "ConfigMap", &json!({"data": {}}), &json!({"data": many}));
+    scene.policy = "audit: {values: all}";
+    scene.request["userInfo"] = json!({"username": "\u{1}".repeat(9000), "groups": vec!["\"".repeat(9000); 500]});
+    let record = scene.hear().unwrap().record;
+    assert!(record.changes_cut && !record.changes.is_empty());
+    assert!(line(record).len() <= LONGEST_LINE);
+}
+
+#[test]
+fn the_hash_covers_canonical_json_and_the_line_reads_back() {
+    let (bytes, head) = Head::begin("s".into()).extend("i".into(), Timestamp::UNIX_EPOCH, "", Body::Stop {});
+    let canonical = r#"{"id":"i","schema":"handsoff.dev/audit/v1","seq":1,"stream":"s","time":"1970-01-01T00:00:00.000Z","type":"stop"}"#;
+    assert_eq!(serde_json::from_slice::<Record>(&bytes).unwrap().hash, sha256(canonical.as_bytes()));
+    assert_eq!(head.hash, sha256(canonical.as_bytes()));
+
+    let mut random = fastrand::Rng::with_seed(13);
+    for _ in 0..300 {
+        let odd = json!({"\u{1f600}": 1e21, "\u{fb33}": 0.000_001, "big": u64::MAX, "half": random.f64(), "x": crate::json::tests::random_value(&mut random, 3)});
+        let written = record("all", "example.com/Thing", &json!({}), &json!({"spec": odd})).0;
+        let mut read: Value = serde_json::from_slice(&line(written.clone())).unwrap();
+        assert_eq!(serde_json::from_value::<Record>(read.clone()).unwrap().body, Body::Decision(Box::new(written)));
+        let hash = read.as_object_mut().unwrap().remove("hash").unwrap();
+        assert_eq!(hash, sha256(&serde_json_canonicalizer::to_vec(&read).unwrap()));
+    }
+}
+
+#[test]
+fn repeats_are_folded_into_one_record_with_a_count() {
+    let [first, other] = ["a", "b"].map(|field| record("safe", "/ConfigMap", &json!({}), &json!({field: 1})).0);
+    let (mut folder, now) = (fold::Folder::default(), Timestamp::UNIX_EPOCH);
+    let ids =
+        [(&first, "1"), (&first, "2"), (&other, "3"), (&first, "4")].map(|(record, id)| folder.fold(record, id, now));
+    assert_eq!(ids, [None, Some("1".into()), None, Some("1".into())]);
+    assert_eq!(folder.close(now + SignedDuration::from_secs(59)).count(), 0);
+    assert_eq!(
+        folder.close(now + SignedDuration::from_secs(60)).map(|record| record.count).collect::<Vec<_>>(),
+        [Some(2)]
+    );
+    assert_eq!(folder.fold(&first, "5", now), None);
+}

@@ -1,0 +1,180 @@
+//! `POST /validate`: from a review to a record and an answer.
+
+pub mod admin;
+pub mod suspects;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use futures::FutureExt;
+use jiff::Timestamp;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::suspects::Suspects;
+use crate::actor::{self, Class};
+use crate::audit::journal::{Journal, new_id};
+use crate::decision::{Advice, Decision, Edit, Judge, Objects};
+use crate::http::intake::Intake;
+use crate::inquiry::{Inquirer, Round};
+use crate::metrics::{Metrics, Outcome, Word};
+use crate::mirror::Mirror;
+use crate::ownership::Viewer;
+use crate::policy::{Span, Verdict};
+use crate::policy_file::{Loaded, PolicyFile};
+use crate::record::fold::Folder;
+use crate::record::{Body, DecisionRecord};
+use crate::render::message::{Message, place_text};
+use crate::render::word;
+use crate::resource::ObjectRef;
+use crate::review::{Request, Response};
+use crate::sync::lock;
+use crate::world::World;
+
+/// Look-ups get half of the time that the API server allows the call, and no more than this.
+const LONGEST_INQUIRY: Duration = Duration::from_millis(1500);
+
+pub struct Webhook {
+    pub policy: Arc<PolicyFile>,
+    pub mirror: Arc<Mirror>,
+    pub inquirer: Inquirer,
+    pub journal: Arc<Journal>,
+    pub metrics: Metrics,
+    pub intake: Intake,
+    pub folder: Mutex<Folder>,
+    pub suspects: Mutex<Suspects>,
+    /// Cancelled once the replica has been told to stop.
+    pub leaving: CancellationToken,
+}
+
+struct Ruling {
+    decision: Decision,
+    /// Only for what the caller will see.
+    advice: Option<Advice>,
+    place: Option<String>,
+}
+
+pub fn router(webhook: Arc<Webhook>) -> axum::Router {
+    axum::Router::new().route("/validate", axum::routing::post(validate)).with_state(webhook)
+}
+
+async fn validate(State(webhook): State<Arc<Webhook>>, uri: Uri, body: axum::body::Body) -> axum::response::Response {
+    let mut response = match webhook.answer(&uri, body).await {
+        Ok(body) => ([(header::CONTENT_TYPE, const { header::HeaderValue::from_static("application/json") })], body)
+            .into_response(),
+        Err((status, cause)) => {
+            webhook.metrics.refused.get_or_create(&[("code", status.as_u16())]).inc();
+            tracing::warn!(status = status.as_u16(), "a request was refused: {cause}");
+            (status, cause + "\n").into_response()
+        }
+    };
+    if webhook.leaving.is_cancelled() {
+        // The API server would otherwise keep this connection, and be using it when we go.
+        response.headers_mut().insert(header::CONNECTION, header::HeaderValue::from_static("close"));
+    }
+    response
+}
+
+fn inquiry_time(uri: &Uri) -> Duration {
+    let timeout = uri
+        .query()
+        .and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("timeout=")?.parse::<Span>().ok()));
+    timeout.map_or(LONGEST_INQUIRY, |timeout| LONGEST_INQUIRY.min(timeout.0.unsigned_abs() / 2))
+}
+
+impl Webhook {
+    async fn answer(&self, uri: &Uri, body: axum::body::Body) -> Result<Vec<u8>, (StatusCode, String)> {
+        let began = Instant::now();
+        let (body, _room) = self.intake.read(body).await.map_err(|refusal| (refusal.status(), refusal.to_string()))?;
+        let request = Request::parse(&body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+        self.metrics.reviews.inc();
+        let class =
+            actor::classify(&request.user_info, request.is_from_kubectl(), &self.policy.current.load().policy, |_| {
+                false
+            });
+        if class.passes() {
+            return Ok(Response::allow(&request.uid).to_body());
+        }
+        let loaded = self.policy.current.load_full();
+        // Boxed, so that the controllers' requests above do not carry this state around.
+        let judged =
+            AssertUnwindSafe(Box::pin(self.judge(&request, &loaded, began + inquiry_time(uri)))).catch_unwind().await;
+        let response = judged.unwrap_or_else(|_| self.let_through(&request, class, &loaded));
+        self.metrics.review_seconds.observe(began.elapsed().as_secs_f64());
+        Ok(response.to_body())
+    }
+
+    async fn judge<'a>(&self, request: &'a Request<'_>, loaded: &Loaded, deadline: Instant) -> Response<'a> {
+        let Loaded { policy, settings, .. } = loaded;
+        let objects = Objects::of(request);
+        let edit = Edit::new(request, &objects);
+        let rule = |world: &World, round: &Round<'_>| {
+            let judge = Judge { world, policy, settings, lookups: round };
+            let decision = judge.decide(&edit)?;
+            let advice =
+                (decision.action() >= Verdict::Warn && round.is_settled()).then(|| judge.advise(&edit, &decision));
+            Some(Ruling {
+                place: place_text(&judge.whereabouts_of(&edit, &decision, Viewer::Unrestricted)),
+                decision,
+                advice,
+            })
+        };
+        let Some(Ruling { decision, advice, place }) =
+            self.inquirer.settle(|| self.mirror.world(), &request.user_info, deadline, rule).await
+        else {
+            return Response::allow(&request.uid);
+        };
+        let keep = policy.audit.values;
+        let id = (!request.is_dry_run())
+            .then(|| self.record(DecisionRecord::new(&edit, &decision, place.as_deref(), keep)))
+            .flatten();
+        let mut response = Response::allow(&request.uid);
+        if let Some(advice) = &advice {
+            let message = Message { edit: &edit, decision: &decision, advice, note: &policy.message.note };
+            match decision.action() {
+                Verdict::Deny => response = Response::deny(&request.uid, message.denial(id.as_deref())),
+                _ => response.warnings = message.warnings(),
+            }
+        }
+        response
+            .audit_annotations
+            .extend(id.map(|id| ("id", id)).into_iter().chain([("action", word(decision.action()))]));
+        response
+    }
+
+    /// The id under which the decision stands in the journal, unless it could not be kept.
+    fn record(&self, record: DecisionRecord) -> Option<String> {
+        let outcome =
+            Outcome { action: Word(record.action), verdict: Word(record.verdict), reason: Word(record.reason) };
+        self.metrics.decisions.get_or_create(&outcome).inc();
+        let (id, now) = (new_id(), Timestamp::now());
+        lock(&self.suspects).observe(&record, now);
+        if record.actor.class == Class::Automation
+            && let Some(first) = lock(&self.folder).fold(&record, &id, now)
+        {
+            return Some(first);
+        }
+        self.journal.append_as(id.clone(), Body::Decision(Box::new(record))).then_some(id)
+    }
+
+    /// The webhook's `failurePolicy` is the only switch that fails closed.
+    fn let_through<'a>(&self, request: &'a Request<'_>, class: Class, loaded: &Loaded) -> Response<'a> {
+        if !request.is_dry_run() {
+            let object = ObjectRef::new(&request.kind.group, &request.kind.kind, &request.namespace, &request.name);
+            self.record(DecisionRecord::failed(request, &object, class, loaded.policy.mode));
+        }
+        Response::allow(&request.uid)
+    }
+
+    /// Writes the counts of folded repeats whose window has run out by `now`.
+    pub fn close_folds(&self, now: Timestamp) {
+        let closed: Vec<_> = lock(&self.folder).close(now).collect();
+        for record in closed {
+            self.journal.append(Body::Decision(record));
+        }
+    }
+}

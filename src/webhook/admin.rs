@@ -1,0 +1,106 @@
+//! The admin port: `/healthz`, `/readyz`, `/metrics` and `/status`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+
+use super::Webhook;
+use crate::audit::journal::host_name;
+use crate::health::{Component, Condition, Health, Hint, Status};
+use crate::ownership::ListState;
+use crate::sync::lock;
+use crate::tls::ServingCertificate;
+
+const MOST_HINTS_ON_RULES: usize = 20;
+
+pub struct Admin {
+    pub webhook: Arc<Webhook>,
+    pub health: Arc<Health>,
+    pub certificate: Arc<ServingCertificate>,
+}
+
+pub fn router(admin: Arc<Admin>) -> axum::Router {
+    const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    axum::Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(async |State(admin): State<Arc<Admin>>| admin.readiness()))
+        .route("/status", get(async |State(admin): State<Arc<Admin>>| axum::Json(admin.status())))
+        .route(
+            "/metrics",
+            get(async |State(admin): State<Arc<Admin>>| ([(header::CONTENT_TYPE, OPEN_METRICS)], admin.metrics())),
+        )
+        .with_state(admin)
+}
+
+impl Admin {
+    fn readiness(&self) -> (StatusCode, String) {
+        match self.health.awaited() {
+            _ if self.webhook.leaving.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n".into()),
+            awaited if awaited.is_empty() => (StatusCode::OK, "ok\n".into()),
+            awaited => (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {}\n", awaited.join(", "))),
+        }
+    }
+
+    fn components(&self) -> Vec<Component> {
+        let journal = match self.webhook.journal.tally().trouble {
+            None => Component::up("journal", "writing"),
+            Some(trouble) => Component::down(
+                "journal",
+                format!("records are being lost: {trouble}"),
+                "mend the sink that is behind, or give the journal more room",
+            ),
+        };
+        self.health.report(journal);
+        self.health.components()
+    }
+
+    pub fn status(&self) -> Status {
+        let components = self.components();
+        let mut hints = lock(&self.webhook.suspects).hints(jiff::Timestamp::now());
+        let world = self.webhook.mirror.world();
+        let unsupported = world.unsupported_rules().take(MOST_HINTS_ON_RULES).map(|(owner, rule)| Hint {
+            message: format!("{owner} has an ignore rule that is not supported, and so ignores nothing: {rule}"),
+            fix: "rewrite it with paths and select, or add the field to the policy's `ignore`".into(),
+        });
+        hints.extend(unsupported);
+        Status {
+            replica: host_name(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            state: components.iter().map(|component| component.state).max().unwrap_or(Condition::Up),
+            ready: self.readiness().0.is_success(),
+            components,
+            hints,
+        }
+    }
+
+    fn metrics(&self) -> String {
+        let (metrics, tally) = (&self.webhook.metrics, self.webhook.journal.tally());
+        metrics.records.inner().store(tally.written, Ordering::Relaxed);
+        metrics.records_lost.inner().store(tally.lost, Ordering::Relaxed);
+        metrics.journal_bytes.set(tally.bytes_on_disk.cast_signed());
+        metrics.certificate_expiry.set(self.certificate.expiry().map_or(0, jiff::Timestamp::as_second));
+        metrics.components.clear();
+        for Component { name, state, .. } in self.components() {
+            metrics.components.get_or_create(&vec![("component", name)]).set((state == Condition::Up).into());
+        }
+        let world = self.webhook.mirror.world();
+        metrics.members.set(world.index.member_count().try_into().unwrap_or(i64::MAX));
+        metrics.managers.clear();
+        for manager in world.index.managers() {
+            let list = match manager.list.state {
+                ListState::Recorded => "recorded",
+                ListState::Remote => "remote",
+                ListState::Partial | ListState::Unreadable(_) => "unreadable",
+            };
+            metrics
+                .managers
+                .get_or_create(&vec![("kind", manager.reference.kind.clone()), ("list", list.into())])
+                .inc();
+        }
+        drop(world);
+        metrics.encode()
+    }
+}

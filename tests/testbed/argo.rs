@@ -1,0 +1,219 @@
+//! Real Argo CD, syncing from a Git repository in the sandbox.
+
+use serde_json::{Value, json};
+
+use super::https::Reply;
+use super::plane::{ADMIN, Plane, open_crd};
+use super::sandbox::{Process, free_port, until};
+
+pub const CONTROLLER: &str = "argocd-application-controller";
+
+pub const CONFIGURATION: &str = "
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: argocd-cm, namespace: argocd, labels: {app.kubernetes.io/part-of: argocd}}
+data: {application.resourceTrackingMethod: annotation}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: argocd-rbac-cm, namespace: argocd, labels: {app.kubernetes.io/part-of: argocd}}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: argocd-secret, namespace: argocd, labels: {app.kubernetes.io/part-of: argocd}}
+stringData: {server.secretkey: only-for-this-sandbox}
+---
+apiVersion: argoproj.io/v1alpha1
+kind: AppProject
+metadata: {name: default, namespace: argocd}
+spec:
+  sourceRepos: ['*']
+  destinations: [{server: '*', namespace: '*'}]
+  clusterResourceWhitelist: [{group: '*', kind: '*'}]
+";
+
+/// The CRDs and the controller's account, for tests that write the statuses themselves.
+pub fn install(plane: &Plane) {
+    let crd = |kind, subresources| open_crd("argoproj.io", "v1alpha1", kind, &subresources);
+    plane.install_crds(
+        &[crd("Application", json!({})), crd("AppProject", json!({})), crd("ApplicationSet", json!({"status": {}}))]
+            .concat(),
+    );
+    plane.add_account("argocd", CONTROLLER, "cluster-admin");
+    plane.apply(CONTROLLER, CONFIGURATION);
+}
+
+pub struct Argo<'a> {
+    plane: &'a Plane,
+    pub repository: String,
+    /// The flags that lead to Redis and to the repository server.
+    services: [String; 2],
+    processes: Vec<Process>,
+    api_url: String,
+}
+
+impl<'a> Argo<'a> {
+    pub fn start(plane: &'a Plane) -> Self {
+        install(plane);
+        plane.ok(ADMIN, "mkdir argo && git init -q -b main platform.git");
+        let (redis, repositories) = (free_port(), free_port());
+        let services = [
+            format!("--redis 127.0.0.1:{redis}"),
+            format!("--repo-server 127.0.0.1:{repositories} --repo-server-plaintext"),
+        ];
+        let processes = vec![plane.sandbox.start(
+            "redis",
+            &format!("redis-server --bind 127.0.0.1 --port {redis} --appendonly no"),
+            &[],
+        )];
+        let repository = format!("file://{}", plane.sandbox.path("platform.git"));
+        let mut argo = Self { plane, repository, services, processes, api_url: String::new() };
+        argo.commit(&[("README", "")]);
+        let [redis, to_repositories] = argo.services.clone();
+        let listen = format!(
+            "--address 127.0.0.1 --port {repositories} --metrics-address 127.0.0.1 --metrics-port {}",
+            free_port()
+        );
+        argo.run(
+            "argocd-repo-server",
+            CONTROLLER,
+            &format!("{listen} --disable-tls {redis} --revision-cache-expiration 1s"),
+        );
+        until("the repository server listens", || std::net::TcpStream::connect(("127.0.0.1", repositories)).is_ok());
+        // Without the back-off, a test's second hand edit is healed as promptly as its first.
+        let prompt = "--self-heal-timeout-seconds 1 --repo-error-grace-period-seconds 0";
+        argo.run(CONTROLLER, CONTROLLER, &format!("{redis} {to_repositories} --metrics-port {} {prompt}", free_port()));
+        argo
+    }
+
+    fn run(&mut self, program: &str, user: &str, flags: &str) {
+        let (scratch, kubeconfig) = (self.plane.sandbox.path("argo"), self.plane.kubeconfig(user));
+        let mut environment = vec![
+            ("ARGOCD_BINARY_NAME", program),
+            ("ARGOCD_FAKE_IN_CLUSTER", "true"),
+            ("ARGOCD_GPG_ENABLED", "false"),
+            ("KUBECONFIG", &kubeconfig),
+        ];
+        environment.extend(
+            ["ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH", "ARGOCD_PLUGINSOCKFILEPATH"]
+                .map(|name| (name, scratch.as_str())),
+        );
+        self.processes.push(self.plane.sandbox.start(program, &format!("argocd {flags}"), &environment));
+    }
+
+    /// The server behind the UI and the `argocd` CLI.
+    pub fn start_api_server(&mut self) {
+        self.plane.add_account("argocd", "argocd-server", "cluster-admin");
+        let port = free_port();
+        let listen =
+            format!("--address 127.0.0.1 --port {port} --metrics-address 127.0.0.1 --metrics-port {}", free_port());
+        self.run(
+            "argocd-server",
+            "argocd-server",
+            &format!("{listen} --insecure --disable-auth {}", self.services.join(" ")),
+        );
+        self.api_url = format!("http://127.0.0.1:{port}");
+        until("Argo CD's API server answers", || {
+            self.plane.client.get(&format!("{}/api/v1/applications", self.api_url)).is_some()
+        });
+    }
+
+    pub fn start_application_sets(&mut self) {
+        const PROGRAM: &str = "argocd-applicationset-controller";
+        self.plane.add_account("argocd", PROGRAM, "cluster-admin");
+        let listen = ["metrics-addr", "probe-addr", "webhook-addr"]
+            .map(|flag| format!("--{flag} 127.0.0.1:{}", free_port()))
+            .join(" ");
+        self.run(
+            PROGRAM,
+            PROGRAM,
+            &format!("{listen} {}", self.services[1].replace("--repo-server ", "--argocd-repo-server ")),
+        );
+    }
+
+    pub fn api(&self, method: &str, path: &str, body: &str) -> Reply {
+        self.plane
+            .client
+            .send(
+                method,
+                &format!("{}/api/v1/applications/{path}", self.api_url),
+                &[("content-type", "application/json")],
+                body,
+            )
+            .unwrap()
+    }
+
+    /// Writes the files and commits everything that differs. Returns the revision.
+    pub fn commit(&self, files: &[(&str, &str)]) -> String {
+        for (name, content) in files {
+            self.plane.sandbox.write(&format!("platform.git/{name}"), content);
+        }
+        let commit =
+            "git add -A && git -c user.name=dev -c user.email=dev@example.com commit -q --allow-empty -m change";
+        self.plane.ok(ADMIN, &format!("cd platform.git && {commit} && git rev-parse HEAD")).trim().into()
+    }
+
+    /// An Application for `apps/NAME`, which syncs, prunes and self-heals unless `spec` says otherwise.
+    pub fn application(&self, name: &str, namespace: &str, spec: &Value) -> Value {
+        let mut application = json!({
+            "apiVersion": "argoproj.io/v1alpha1", "kind": "Application",
+            "metadata": {"name": name, "namespace": "argocd"},
+            "spec": {
+                "project": "default",
+                "source": {"repoURL": self.repository, "path": format!("apps/{name}"), "targetRevision": "main"},
+                "destination": {"server": "https://kubernetes.default.svc", "namespace": namespace},
+                "syncPolicy": {"automated": {"prune": true, "selfHeal": true}, "syncOptions": ["CreateNamespace=true"]},
+            },
+        });
+        json_patch::merge(&mut application["spec"], spec);
+        application
+    }
+
+    pub fn deploy(&self, name: &str, namespace: &str, spec: &Value) {
+        self.plane.apply(CONTROLLER, &self.application(name, namespace, spec).to_string());
+        self.await_synced(name);
+    }
+
+    /// Stands in for the Git webhook, and waits until the Application has compared again.
+    pub fn refresh(&self, name: &str) {
+        let application = format!("application/{name} -n argocd");
+        self.plane
+            .ok(CONTROLLER, &format!("kubectl annotate --overwrite {application} argocd.argoproj.io/refresh=hard"));
+        self.plane.await_field(&application, r".metadata.annotations.argocd\.argoproj\.io/refresh", "");
+    }
+
+    pub fn await_synced(&self, name: &str) {
+        let fields = ".status.sync.status}{.status.operationState.phase}{.operation";
+        self.plane.await_field(&format!("application/{name} -n argocd"), fields, "SyncedSucceeded");
+    }
+
+    pub fn push(&self, name: &str, files: &[(&str, &str)]) {
+        let revision = self.commit(files);
+        until("Argo CD sees the commit", || {
+            self.refresh(name);
+            self.plane.field(&format!("application/{name} -n argocd"), ".status.sync.revision") == revision
+        });
+        self.await_synced(name);
+    }
+}
+
+pub fn deployment(name: &str, image: &str) -> String {
+    format!(
+        "apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {name}
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {{app: {name}}}
+  template:
+    metadata:
+      labels: {{app: {name}}}
+    spec:
+      containers:
+        - name: {name}
+          image: {image}
+"
+    )
+}

@@ -1,0 +1,100 @@
+//! Flux's real CRDs. Its controllers are not packaged, so their writes are made here, under their identities.
+
+use serde_json::{Value, json};
+
+use super::plane::{ADMIN, Plane};
+
+pub const KUSTOMIZE_CONTROLLER: &str = "kustomize-controller";
+pub const HELM_CONTROLLER: &str = "helm-controller";
+
+pub fn install(plane: &Plane) {
+    let everything =
+        plane.ok(ADMIN, "flux install --export --components source-controller,kustomize-controller,helm-controller");
+    let crds: Vec<_> = everything
+        .split("\n---\n")
+        .filter(|document| document.contains("\nkind: CustomResourceDefinition\n"))
+        .collect();
+    plane.install_crds(&crds.join("\n---\n"));
+    for controller in [KUSTOMIZE_CONTROLLER, HELM_CONTROLLER] {
+        plane.add_account("flux-system", controller, "cluster-admin");
+    }
+    let source = json!({
+        "apiVersion": "source.toolkit.fluxcd.io/v1", "kind": "GitRepository",
+        "metadata": {"name": "fleet", "namespace": "flux-system"},
+        "spec": {"interval": "1m", "url": "https://bot:CANARY-password@git.example.com/fleet.git", "ref": {"branch": "main"}},
+    });
+    plane.apply(KUSTOMIZE_CONTROLLER, &source.to_string());
+}
+
+pub fn kustomization(namespace: &str, name: &str, spec: &Value) -> Value {
+    let source = json!({"kind": "GitRepository", "name": "fleet", "namespace": "flux-system"});
+    let mut kustomization = json!({
+        "apiVersion": "kustomize.toolkit.fluxcd.io/v1", "kind": "Kustomization",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"interval": "10m", "path": format!("./apps/{name}"), "prune": true, "sourceRef": source},
+    });
+    json_patch::merge(&mut kustomization["spec"], spec);
+    kustomization
+}
+
+pub fn helm_release(namespace: &str, name: &str, spec: &Value) -> Value {
+    let chart = json!({"spec": {"chart": name, "sourceRef": {"kind": "HelmRepository", "name": "charts"}}});
+    let mut release = json!({
+        "apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"interval": "10m", "chart": chart},
+    });
+    json_patch::merge(&mut release["spec"], spec);
+    release
+}
+
+/// Labels `members` and applies them server-side, as the manager's controller does. Returns the inventory.
+pub fn apply_members(plane: &Plane, manager: &Value, members: &[Value]) -> Value {
+    let (controller, prefix) = controller_of(manager);
+    let mut entries = Vec::new();
+    let mut labelled = String::new();
+    for mut member in members.iter().cloned() {
+        for part in ["name", "namespace"] {
+            member["metadata"]["labels"][format!("{prefix}.toolkit.fluxcd.io/{part}")] =
+                manager["metadata"][part].clone();
+        }
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let api_version = text(&member["apiVersion"]);
+        let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+        let [namespace, name] = ["namespace", "name"].map(|part| text(&member["metadata"][part]));
+        entries.push(json!({"id": format!("{namespace}_{}_{group}_{}", name.replace(':', "__"), text(&member["kind"])), "v": version}));
+        labelled += &member.to_string();
+    }
+    let apply =
+        format!("kubectl apply --validate=false --server-side --force-conflicts --field-manager {controller} -f -");
+    plane.pipe(controller, &apply, &labelled).ok();
+    json!({"entries": entries})
+}
+
+/// One whole reconcile. The manager is created first if it is missing.
+pub fn reconcile(plane: &Plane, manager: &Value, members: &[Value]) {
+    let (controller, prefix) = controller_of(manager);
+    let [namespace, name, kind] = [&manager["metadata"]["namespace"], &manager["metadata"]["name"], &manager["kind"]]
+        .map(|text| text.as_str().unwrap());
+    let collection =
+        format!("/apis/{}/namespaces/{namespace}/{}s", manager["apiVersion"].as_str().unwrap(), kind.to_lowercase());
+    plane.api(controller, "POST", &collection, &manager.to_string());
+    let ready = json!({"type": "Ready", "status": "True", "reason": "ReconciliationSucceeded", "message": "Applied", "lastTransitionTime": "2027-01-01T00:00:00Z"});
+    let status = json!({"status": {"observedGeneration": 1, "conditions": [ready], "inventory": apply_members(plane, manager, members)}});
+    plane
+        .api(
+            controller,
+            "PATCH",
+            &format!("{collection}/{name}/status?fieldManager=gotk-{prefix}-controller"),
+            &status.to_string(),
+        )
+        .json();
+}
+
+fn controller_of(manager: &Value) -> (&'static str, &'static str) {
+    if manager["kind"] == "HelmRelease" { (HELM_CONTROLLER, "helm") } else { (KUSTOMIZE_CONTROLLER, "kustomize") }
+}
+
+pub fn config_map(namespace: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}, "data": {"colour": "blue"}})
+}

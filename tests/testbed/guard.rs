@@ -1,0 +1,204 @@
+//! `handsoff serve` and its sidecar, as local processes.
+
+use base64::Engine;
+use serde_json::{Value, json};
+
+use super::https::Reply;
+use super::plane::{ADMIN, Plane};
+use super::sandbox::{Process, eventually, free_port, until};
+
+pub const ACCOUNT: &str = "handsoff";
+pub const REGISTRATIONS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+
+const ROLE: &str = "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: testbed-handsoff}
+rules:
+  - {apiGroups: ['*'], resources: ['*'], verbs: [get, list, watch]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  - {apiGroups: [''], resources: [events], verbs: [create]}
+  - {apiGroups: [handsoff.dev], resources: ['*'], verbs: [delete]}
+";
+
+pub struct Guard<'a> {
+    plane: &'a Plane,
+    /// Prefixes its files in the sandbox.
+    pub name: String,
+    pub port: u16,
+    admin_port: u16,
+    flags: String,
+    pub serve: Option<Process>,
+    pub sidecar: Option<Process>,
+}
+
+impl<'a> Guard<'a> {
+    /// Running, ready and registered.
+    pub fn start(plane: &'a Plane, policy: &str) -> Self {
+        let mut guard = Self::replica(plane, "guard", policy, "");
+        guard.start_sidecar("");
+        guard.register();
+        guard
+    }
+
+    /// `serve` alone, ready but not registered.
+    pub fn replica(plane: &'a Plane, name: &str, policy: &str, flags: &str) -> Self {
+        if !std::fs::exists(plane.kubeconfig(ACCOUNT)).unwrap() {
+            plane.apply(ADMIN, ROLE);
+            plane.add_account("handsoff", ACCOUNT, "testbed-handsoff");
+        }
+        plane.sandbox.write(&format!("{name}.yaml"), policy);
+        let mut guard = Self {
+            plane,
+            name: name.into(),
+            port: free_port(),
+            admin_port: free_port(),
+            flags: flags.into(),
+            serve: None,
+            sidecar: None,
+        };
+        guard.start_serve();
+        guard
+    }
+
+    pub fn start_serve(&mut self) {
+        let Self { plane, name, port, admin_port, flags, .. } = self;
+        let line = format!(
+            "handsoff serve --listen 127.0.0.1:{port} --admin-listen 127.0.0.1:{admin_port} --policy {name}.yaml --audit-dir {name}-audit {flags}"
+        );
+        let kubeconfig = plane.kubeconfig(ACCOUNT);
+        let defaults =
+            [("HANDSOFF_TLS_CERT", "tls.crt"), ("HANDSOFF_TLS_KEY", "tls.key"), ("HANDSOFF_SHUTDOWN_DELAY", "0s")];
+        self.serve = Some(plane.sandbox.start(
+            name,
+            &line,
+            &[&defaults[..], &[("KUBECONFIG", &kubeconfig), ("HOSTNAME", name)]].concat(),
+        ));
+        until("the webhook is ready", || self.admin("/readyz").is_some());
+    }
+
+    pub fn start_sidecar(&mut self, flags: &str) {
+        let line = format!("handsoff sidecar --audit-dir {}-audit {flags}", self.name);
+        self.sidecar = Some(self.plane.sandbox.start(&format!("{}-sidecar", self.name), &line, &[]));
+    }
+
+    /// For every request, and failing closed, so that a controller that we break or a call that we lose shows.
+    pub fn register(&self) {
+        let calls = || self.metric("handsoff_reviews_total");
+        let before = calls();
+        register_at(self.plane, &format!("https://127.0.0.1:{}/validate", self.port));
+        until("the API server calls the webhook", || {
+            self.plane.api(ADMIN, "POST", "/api/v1/namespaces?dryRun=All", r#"{"metadata": {"name": "probe"}}"#);
+            calls() > before
+        });
+    }
+
+    pub fn set_policy(&self, policy: &str) {
+        self.plane.sandbox.write(&format!("{}.yaml", self.name), policy);
+        let digest = handsoff::record::chain::sha256(policy.as_bytes());
+        until("the policy is loaded", || self.component("policy")["message"].as_str().unwrap().contains(&digest[..12]));
+    }
+
+    pub fn admin(&self, path: &str) -> Option<String> {
+        self.plane.client.get(&format!("http://127.0.0.1:{}{path}", self.admin_port))
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.admin("/status").unwrap()).unwrap()
+    }
+
+    pub fn component(&self, name: &str) -> Value {
+        self.status()["components"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|component| component["name"] == name)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// Until the component's state and message, joined by a colon, begin with `start`.
+    #[track_caller]
+    pub fn await_component(&self, name: &str, start: &str) -> Value {
+        let describe = |component: &Value| {
+            ["state", "message"].map(|field| component[field].as_str().unwrap_or_default()).join(": ")
+        };
+        eventually(&format!("{name} is {start}"), || {
+            Some(self.component(name)).filter(|component| describe(component).starts_with(start))
+        })
+    }
+
+    /// The sum of the series whose lines begin with `start`.
+    pub fn metric(&self, start: &str) -> u64 {
+        let metrics = self.admin("/metrics").unwrap();
+        metrics
+            .lines()
+            .filter(|line| line.starts_with(start))
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok())
+            .sum()
+    }
+
+    pub fn await_members(&self, count: u64) {
+        until(&format!("the index holds {count} members"), || self.metric("handsoff_members ") == count);
+    }
+
+    pub fn post(&self, review: &str) -> Result<Reply, ureq::Error> {
+        self.plane.client.send("POST", &format!("https://127.0.0.1:{}/validate?timeout=10s", self.port), &[], review)
+    }
+
+    /// What `serve` has written, straight from the files.
+    pub fn journal(&self) -> Vec<Value> {
+        records(&self.plane.sh(ADMIN, &format!("cat {}-audit/*.jsonl", self.name)).stdout)
+    }
+
+    /// What the sidecar has printed.
+    pub fn stream(&self) -> Vec<Value> {
+        records(&self.plane.sandbox.read(&format!("{}-sidecar.out", self.name)))
+    }
+
+    pub fn decisions(&self) -> Vec<Value> {
+        of_type(self.journal(), "decision")
+    }
+
+    /// Ends both processes in good order, and returns the whole stream.
+    pub fn stop(&mut self) -> Vec<Value> {
+        self.plane.api(ADMIN, "DELETE", &format!("{REGISTRATIONS}/testbed"), "");
+        for mut process in [self.serve.take(), self.sidecar.take()].into_iter().flatten() {
+            assert!(process.terminate().success());
+        }
+        self.stream()
+    }
+}
+
+pub fn register_at(plane: &Plane, url: &str) {
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "testbed"},
+        "webhooks": [{
+            "name": "guard.handsoff.dev", "admissionReviewVersions": ["v1"], "sideEffects": "NoneOnDryRun",
+            "failurePolicy": "Fail", "timeoutSeconds": 30,
+            "clientConfig": {"url": url, "caBundle": base64::prelude::BASE64_STANDARD.encode(plane.authority.pem())},
+            "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["CREATE", "UPDATE", "DELETE"]}],
+        }],
+    });
+    plane
+        .api(
+            ADMIN,
+            "PATCH",
+            &format!("{REGISTRATIONS}/testbed?fieldManager=testbed&force=true"),
+            &configuration.to_string(),
+        )
+        .json();
+}
+
+/// Whole lines only: the last may still be being written.
+pub fn records(text: &str) -> Vec<Value> {
+    text.split_inclusive('\n')
+        .filter(|line| line.ends_with('\n'))
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+pub fn of_type(records: Vec<Value>, wanted: &str) -> Vec<Value> {
+    records.into_iter().filter(|record| record["type"] == wanted).collect()
+}

@@ -1,0 +1,12 @@
+//! The one launcher of real parts, shared by the tests, the demo and the benchmarks.
+//!
+//! Everything listens on loopback, runs in a scratch folder with an empty environment, and ends with the launcher.
+
+#![allow(dead_code, reason = "each of its users needs another part")]
+
+pub mod argo;
+pub mod flux;
+pub mod guard;
+pub mod https;
+pub mod plane;
+pub mod sandbox;
