@@ -1,0 +1,64 @@
+//! The journal on a real file system.
+
+use handsoff::audit::journal::Journal;
+use handsoff::audit::segment::Segment;
+use handsoff::record::{Body, Component, Phase};
+use serde_json::Value;
+
+use crate::testbed::guard::{of_type, records};
+use crate::testbed::sandbox::{Sandbox, until};
+
+pub fn filler(number: u64) -> Body {
+    Body::Blind { subject: number.to_string(), phase: Phase::Change, cause: "x".repeat(300) }
+}
+
+#[test]
+fn what_does_not_fit_under_the_cap_is_counted_exactly() {
+    let sandbox = Sandbox::new();
+    let folder = sandbox.folder.join("audit");
+    let journal = Journal::begin(&folder, 64 << 10, "", Component::Serve).unwrap();
+    let kept = (0..300).filter(|&number| journal.append(filler(number))).count();
+    let segments = Segment::list(&folder).unwrap();
+    assert!(kept < 300 && segments.len() > 3 && segments.iter().map(|segment| segment.size).sum::<u64>() <= 64 << 10);
+
+    let _sidecar = sandbox.start("sidecar", "handsoff sidecar --audit-dir audit", &[]);
+    let stream = || records(&sandbox.read("sidecar.out"));
+    until("space is freed and the gap is streamed", || {
+        journal.maintain().trouble.is_none() && !of_type(stream(), "gap").is_empty()
+    });
+    assert_eq!(
+        (of_type(stream(), "blind").len(), &of_type(stream(), "gap")[0]["lost"]),
+        (kept, &Value::from(300 - kept))
+    );
+    let own: Vec<_> = stream().into_iter().filter(|record| record["stream"] == journal.head().stream).collect();
+    assert!(own.windows(2).all(|pair| pair[1]["prev"] == pair[0]["hash"]));
+}
+
+#[test]
+fn the_sidecar_resumes_where_it_was_and_steps_over_a_torn_line() {
+    let sandbox = Sandbox::new();
+    let folder = sandbox.folder.join("audit");
+    let subjects = || {
+        of_type(records(&sandbox.read("sidecar.out")), "blind")
+            .iter()
+            .map(|record| record["subject"].as_str().unwrap())
+            .collect::<String>()
+    };
+    let deliver = |expected: &str| {
+        let mut sidecar = sandbox.start("sidecar", "handsoff sidecar --audit-dir audit", &[]);
+        until("the records are streamed", || subjects().len() >= expected.len());
+        assert!(sidecar.terminate().success());
+        assert_eq!(subjects(), expected);
+    };
+    let killed = Journal::begin(&folder, 1 << 20, "", Component::Serve).unwrap();
+    killed.append(filler(1));
+    deliver("1");
+    killed.append(filler(2));
+    let torn = Segment::list(&folder).unwrap()[0].path(&folder);
+    std::io::Write::write_all(&mut std::fs::File::options().append(true).open(&torn).unwrap(), b"{\"schema\":")
+        .unwrap();
+    drop(killed);
+    Journal::begin(&folder, 1 << 20, "", Component::Serve).unwrap().append(filler(3));
+    deliver("123");
+    assert!(!torn.exists());
+}

@@ -1,0 +1,17 @@
+//! Every integration test, in one binary so that it is linked once.
+//!
+//! Tests that need a control plane are ignored by plain `cargo test`, which names them. `./dev test` runs them all.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests may fail as tests do")]
+
+#[path = "../testbed/mod.rs"]
+mod testbed;
+
+mod argo;
+mod cli;
+mod journal;
+mod launcher;
+mod project;
+mod scenarios;
+mod server;
+mod table;
