@@ -32,7 +32,7 @@ const ARGO_CONTROLLERS: Names = &[
     "argocd-agent-agent",
 ];
 
-pub const MANAGER_ACCOUNTS: &[(&str, Names)] = &[
+const MANAGER_ACCOUNTS: &[(&str, Names)] = &[
     ("argocd", ARGO_CONTROLLERS),
     ("openshift-gitops", ARGO_CONTROLLERS),
     ("kube-system", &["argocd-manager"]),
@@ -53,7 +53,7 @@ pub const MANAGER_ACCOUNTS: &[(&str, Names)] = &[
 
 /// The controller manager's accounts in `kube-system`. Its tokens are never bound to a pod, which tells it from an
 /// add-on that is also called something-controller.
-pub const CONTROLLER_MANAGER_ACCOUNTS: Names = &[
+const CONTROLLER_MANAGER_ACCOUNTS: Names = &[
     "*-controller",
     "generic-garbage-collector",
     "horizontal-pod-autoscaler",
@@ -66,7 +66,7 @@ pub const CONTROLLER_MANAGER_ACCOUNTS: Names = &[
     "cloud-provider",
 ];
 
-pub const SYSTEM_USERS: Names = &[
+const SYSTEM_USERS: Names = &[
     "system:apiserver",
     "system:kube-controller-manager",
     "system:kube-scheduler",
@@ -102,6 +102,19 @@ pub const SYSTEM_USERS: Names = &[
     "system:serviceaccount:openshift-kube-controller-manager:*",
     "system:serviceaccount:openshift-kube-scheduler:*",
 ];
+
+/// The built-in lists as globs, from which the chart builds its `matchConditions`.
+pub fn built_in_globs() -> serde_json::Value {
+    let accounts = |home: &str, names: Names| {
+        names.iter().map(|name| format!("system:serviceaccount:{home}:{name}")).collect::<Vec<_>>()
+    };
+    let managers = MANAGER_ACCOUNTS.iter().flat_map(|(home, names)| accounts(home, names));
+    serde_json::json!({
+        "people": accounts("*", &["*argocd-server"]),
+        "controllers": managers.chain(SYSTEM_USERS.iter().map(|&name| name.into())).collect::<Vec<_>>(),
+        "controllerManager": accounts("kube-system", CONTROLLER_MANAGER_ACCOUNTS),
+    })
+}
 
 fn is_among(names: Names, name: &str) -> bool {
     names.iter().any(|pattern| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {

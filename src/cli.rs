@@ -5,6 +5,7 @@ mod output;
 mod policy;
 mod serve;
 mod sidecar;
+mod status;
 mod target;
 mod why;
 
@@ -31,9 +32,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Why(why::Flags),
+    Status(status::Flags),
     #[command(subcommand)]
     Policy(policy::Command),
-    Serve(serve::Flags),
+    Serve(Box<serve::Flags>),
     Sidecar(sidecar::Flags),
 }
 
@@ -59,8 +61,9 @@ pub fn main() -> ExitCode {
         let result = runtime.block_on(async {
             match command {
                 Command::Why(flags) => why::run(flags, &cluster).await,
+                Command::Status(flags) => status::run(flags, &cluster).await,
                 Command::Policy(command) => policy::run(command),
-                Command::Serve(flags) => serve::run(flags, &cluster).await,
+                Command::Serve(flags) => serve::run(*flags, &cluster).await,
                 Command::Sidecar(flags) => sidecar::run(flags).await,
             }
         });

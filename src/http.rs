@@ -1,4 +1,4 @@
-//! Listeners, with limits on connections and on slow clients.
+//! Listeners, with limits on connections and on slow clients, and a client.
 
 pub mod intake;
 
@@ -77,4 +77,13 @@ async fn converse(
     if timeout(OPENING_TIMEOUT, &mut connection).await.is_err() && has_spoken.load(Ordering::Relaxed) {
         let _ = connection.await;
     }
+}
+
+/// A blocking client that follows no redirect, which would take its credentials along.
+pub fn client(authority: Option<&[u8]>) -> Result<ureq::Agent, crate::tls::TlsError> {
+    use ureq::tls::{Certificate, TlsConfig};
+    let roots = crate::tls::roots_or_system(authority)?.into_iter().map(|root| Certificate::from_der(&root).to_owned());
+    let tls = TlsConfig::builder().root_certs(roots.into()).unversioned_rustls_crypto_provider(crate::tls::provider());
+    let config = ureq::Agent::config_builder().tls_config(tls.build()).max_redirects(0).user_agent("handsoff");
+    Ok(config.timeout_global(Some(Duration::from_secs(10))).build().into())
 }

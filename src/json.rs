@@ -1,13 +1,25 @@
 //! A read-only view of a Kubernetes object's JSON text.
 //!
 //! One pass records where every value lies; nothing is copied or decoded until it is asked for. That makes
-//! byte-equal subtrees cheap to skip, and puts no limit on depth: the API server nests far deeper than a
+//! byte-equal subtrees cheap to skip, and takes any depth: the API server nests far deeper than a
 //! recursive parser accepts. Reading is lenient by design. A field that is missing, null or of another type
 //! reads as absent, so one odd object never fails a whole list.
 
 use std::borrow::Cow;
 
 use serde_json::{Value, value::RawValue};
+
+/// Both are more than the API server accepts: 3 MiB in a request, and 10,000 levels.
+const MOST_VALUES: usize = 2_000_000;
+const DEEPEST: usize = 10_100;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Excess {
+    #[error("an object holds more than 2,000,000 keys and values")]
+    Values,
+    #[error("an object nests deeper than 10,100 levels")]
+    Depth,
+}
 
 #[derive(Debug, Clone, Copy)]
 struct Token {
@@ -26,7 +38,12 @@ pub struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn borrowed(raw: &'a RawValue) -> Self {
-        Self { tokens: tokenize(raw.get().as_bytes()), raw: Cow::Borrowed(raw) }
+        Self { tokens: tokenize_all(raw), raw: Cow::Borrowed(raw) }
+    }
+
+    /// For text from outside, whose index could otherwise take many times its own size.
+    pub fn bounded(raw: &'a RawValue) -> Result<Self, Excess> {
+        Ok(Self { tokens: tokenize(raw.get().as_bytes(), MOST_VALUES, DEEPEST)?, raw: Cow::Borrowed(raw) })
     }
 
     pub fn root(&self) -> Node<'_> {
@@ -36,7 +53,7 @@ impl<'a> Document<'a> {
 
 impl Document<'static> {
     pub fn owned(raw: Box<RawValue>) -> Self {
-        Self { tokens: tokenize(raw.get().as_bytes()), raw: Cow::Owned(raw) }
+        Self { tokens: tokenize_all(&raw), raw: Cow::Owned(raw) }
     }
 
     pub fn parse(text: String) -> Option<Self> {
@@ -48,11 +65,15 @@ impl Document<'static> {
     }
 }
 
+fn tokenize_all(raw: &RawValue) -> Vec<Token> {
+    tokenize(raw.get().as_bytes(), usize::MAX, usize::MAX).unwrap_or_default()
+}
+
 /// `text` is valid JSON, which `RawValue` guarantees, so this only has to find the boundaries.
 #[expect(clippy::cast_possible_truncation, reason = "the length is checked first")]
-fn tokenize(text: &[u8]) -> Vec<Token> {
+fn tokenize(text: &[u8], most_values: usize, deepest: usize) -> Result<Vec<Token>, Excess> {
     if u32::try_from(text.len()).is_err() {
-        return Vec::new();
+        return Err(Excess::Values);
     }
     let mut tokens = Vec::with_capacity((text.len() / 8).min(4096));
     let mut open = Vec::new();
@@ -62,6 +83,7 @@ fn tokenize(text: &[u8]) -> Vec<Token> {
         let mut escaped = false;
         at += 1;
         match byte {
+            b'{' | b'[' if open.len() == deepest => return Err(Excess::Depth),
             b'{' | b'[' => open.push(tokens.len()),
             b'}' | b']' => {
                 let next = tokens.len() as u32;
@@ -87,9 +109,12 @@ fn tokenize(text: &[u8]) -> Vec<Token> {
                 }
             }
         }
+        if tokens.len() == most_values {
+            return Err(Excess::Values);
+        }
         tokens.push(Token { start: start as u32, end: at as u32, next: tokens.len() as u32 + 1, escaped });
     }
-    tokens
+    Ok(tokens)
 }
 
 /// One value of a [`Document`], or nothing. Null and missing are the same thing: absent.

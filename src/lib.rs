@@ -22,6 +22,7 @@ pub mod policy;
 pub mod policy_file;
 pub mod record;
 pub mod render;
+pub mod replica;
 pub mod resource;
 pub mod review;
 pub mod sidecar;

@@ -1,6 +1,7 @@
 //! Everything that a person reads.
 
 pub mod message;
+pub mod table;
 pub mod why;
 
 use serde::Serialize;

@@ -1,5 +1,6 @@
 //! The serving certificate, replaceable while connections come in.
 
+pub mod authority;
 pub mod files;
 
 use std::sync::Arc;
@@ -52,7 +53,12 @@ pub fn validity(certificate: &CertificateDer<'_>) -> Option<[Timestamp; 2]> {
     Some([time(parsed.validity().not_before)?, time(parsed.validity().not_after)?])
 }
 
-pub fn trust_roots(pem: &[u8]) -> Result<rustls::RootCertStore, TlsError> {
+/// The certificates in `pem`, or without one, those that the system trusts.
+pub fn roots_or_system(pem: Option<&[u8]>) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    pem.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
+}
+
+fn trust_roots(pem: &[u8]) -> Result<rustls::RootCertStore, TlsError> {
     let mut roots = rustls::RootCertStore::empty();
     certificates(pem)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
     Ok(roots)

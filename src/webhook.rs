@@ -21,6 +21,7 @@ use crate::audit::journal::{Journal, new_id};
 use crate::decision::{Advice, Decision, Edit, Judge, Objects};
 use crate::http::intake::Intake;
 use crate::inquiry::{Inquirer, Round};
+use crate::json::Excess;
 use crate::metrics::{Metrics, Outcome, Word};
 use crate::mirror::Mirror;
 use crate::ownership::Viewer;
@@ -30,6 +31,7 @@ use crate::record::fold::Folder;
 use crate::record::{Body, DecisionRecord};
 use crate::render::message::{Message, place_text};
 use crate::render::word;
+use crate::replica::events::Events;
 use crate::resource::ObjectRef;
 use crate::review::{Request, Response};
 use crate::sync::lock;
@@ -45,6 +47,7 @@ pub struct Webhook {
     pub journal: Arc<Journal>,
     pub metrics: Metrics,
     pub intake: Intake,
+    pub events: Events,
     pub folder: Mutex<Folder>,
     pub suspects: Mutex<Suspects>,
     /// Cancelled once the replica has been told to stop.
@@ -99,18 +102,25 @@ impl Webhook {
         if class.passes() {
             return Ok(Response::allow(&request.uid).to_body());
         }
+        let _turn = self.intake.turn_to_judge(&body).await;
         let loaded = self.policy.current.load_full();
         // Boxed, so that the controllers' requests above do not carry this state around.
         let judged =
             AssertUnwindSafe(Box::pin(self.judge(&request, &loaded, began + inquiry_time(uri)))).catch_unwind().await;
-        let response = judged.unwrap_or_else(|_| self.let_through(&request, class, &loaded));
+        let response = judged.unwrap_or_else(|_| Ok(self.let_through(&request, class, &loaded)));
+        let response = response.map_err(|excess| (StatusCode::PAYLOAD_TOO_LARGE, excess.to_string()))?;
         self.metrics.review_seconds.observe(began.elapsed().as_secs_f64());
         Ok(response.to_body())
     }
 
-    async fn judge<'a>(&self, request: &'a Request<'_>, loaded: &Loaded, deadline: Instant) -> Response<'a> {
+    async fn judge<'a>(
+        &self,
+        request: &'a Request<'_>,
+        loaded: &Loaded,
+        deadline: Instant,
+    ) -> Result<Response<'a>, Excess> {
         let Loaded { policy, settings, .. } = loaded;
-        let objects = Objects::of(request);
+        let objects = Objects::of(request)?;
         let edit = Edit::new(request, &objects);
         let rule = |world: &World, round: &Round<'_>| {
             let judge = Judge { world, policy, settings, lookups: round };
@@ -126,11 +136,11 @@ impl Webhook {
         let Some(Ruling { decision, advice, place }) =
             self.inquirer.settle(|| self.mirror.world(), &request.user_info, deadline, rule).await
         else {
-            return Response::allow(&request.uid);
+            return Ok(Response::allow(&request.uid));
         };
         let keep = policy.audit.values;
         let id = (!request.is_dry_run())
-            .then(|| self.record(DecisionRecord::new(&edit, &decision, place.as_deref(), keep)))
+            .then(|| self.record(request, DecisionRecord::new(&edit, &decision, place.as_deref(), keep)))
             .flatten();
         let mut response = Response::allow(&request.uid);
         if let Some(advice) = &advice {
@@ -143,11 +153,11 @@ impl Webhook {
         response
             .audit_annotations
             .extend(id.map(|id| ("id", id)).into_iter().chain([("action", word(decision.action()))]));
-        response
+        Ok(response)
     }
 
     /// The id under which the decision stands in the journal, unless it could not be kept.
-    fn record(&self, record: DecisionRecord) -> Option<String> {
+    fn record(&self, request: &Request<'_>, record: DecisionRecord) -> Option<String> {
         let outcome =
             Outcome { action: Word(record.action), verdict: Word(record.verdict), reason: Word(record.reason) };
         self.metrics.decisions.get_or_create(&outcome).inc();
@@ -158,6 +168,7 @@ impl Webhook {
         {
             return Some(first);
         }
+        self.events.announce(&record, &request.kind.version, &id);
         self.journal.append_as(id.clone(), Body::Decision(Box::new(record))).then_some(id)
     }
 
@@ -165,7 +176,7 @@ impl Webhook {
     fn let_through<'a>(&self, request: &'a Request<'_>, class: Class, loaded: &Loaded) -> Response<'a> {
         if !request.is_dry_run() {
             let object = ObjectRef::new(&request.kind.group, &request.kind.kind, &request.namespace, &request.name);
-            self.record(DecisionRecord::failed(request, &object, class, loaded.policy.mode));
+            self.record(request, DecisionRecord::failed(request, &object, class, loaded.policy.mode));
         }
         Response::allow(&request.uid)
     }

@@ -20,7 +20,7 @@ pub fn new_id() -> String {
 }
 
 pub fn host_name() -> String {
-    std::env::var("HOSTNAME").unwrap_or_default()
+    std::env::var("HOSTNAME").unwrap_or_else(|_| "localhost".into())
 }
 
 pub struct Journal(Mutex<Writer>);

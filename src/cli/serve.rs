@@ -13,15 +13,22 @@ use tokio_util::sync::CancellationToken;
 use super::target::ClusterFlags;
 use super::{Outcome, daemon};
 use crate::audit::journal::Journal;
+use crate::cluster::Cluster;
 use crate::health::Health;
 use crate::http::{self, intake::Intake};
 use crate::inquiry::Inquirer;
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
+use crate::policy::Span;
 use crate::policy_file::{Loaded, PolicyFile};
 use crate::record::{Body, Component};
+use crate::replica::certificates::SelfManaged;
+use crate::replica::events::Events;
+use crate::replica::registration::Registration;
+use crate::replica::status_map::StatusMap;
 use crate::tls::{self, ServingCertificate};
 use crate::webhook::{self, Webhook, admin};
+use tokio::sync::Notify;
 
 /// Run the admission webhook
 #[derive(clap::Args)]
@@ -58,18 +65,75 @@ pub struct Flags {
     shutdown_delay: Duration,
     #[command(flatten)]
     daemon: daemon::DaemonFlags,
+    #[command(flatten)]
+    installation: InstallationFlags,
 }
 
-pub async fn run(flags: Flags, cluster: &ClusterFlags) -> anyhow::Result<Outcome> {
+/// The objects that the chart makes. Namespaced ones lie in `--namespace`.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Installation")]
+struct InstallationFlags {
+    /// Our ValidatingWebhookConfiguration, whose changes are recorded
+    #[arg(long, env = "HANDSOFF_REGISTRATION", value_name = "NAME")]
+    registration: Option<String>,
+    /// The ConfigMap in which to post this replica's status
+    #[arg(long, env = "HANDSOFF_STATUS_MAP", value_name = "NAME")]
+    status_map: Option<String>,
+    /// Manage certificates, with the CA in this Secret, in place of --tls-cert and --tls-key
+    #[arg(long, env = "HANDSOFF_CA_SECRET", requires = "registration", value_name = "NAME")]
+    ca_secret: Option<String>,
+    /// The Service that the self-managed certificate is for
+    #[arg(long, env = "HANDSOFF_SERVICE", default_value = "handsoff", value_name = "NAME")]
+    service: String,
+    /// How long a self-managed CA lasts
+    #[arg(long, env = "HANDSOFF_CA_LIFETIME", default_value = "8760h", value_name = "DURATION")]
+    ca_lifetime: Span,
+    /// How long a self-managed serving certificate lasts
+    #[arg(long, env = "HANDSOFF_LEAF_LIFETIME", default_value = "720h", value_name = "DURATION")]
+    leaf_lifetime: Span,
+}
+
+impl InstallationFlags {
+    /// Starts the tasks that look after the installation. Returns where the status is to be posted.
+    fn start(self, cluster: &Cluster, namespace: &str, admin: &admin::Admin) -> Option<StatusMap> {
+        let (health, changed) = (&admin.health, Arc::new(Notify::new()));
+        if let Some(name) = self.registration {
+            let keeps_ca_bundle = self.ca_secret.is_some();
+            if let Some(secret) = self.ca_secret {
+                health.require(tls::COMPONENT, "not issued yet");
+                let certificates = SelfManaged {
+                    cluster: cluster.clone(),
+                    namespace: namespace.into(),
+                    secret,
+                    service: self.service,
+                    registration: name.clone(),
+                    ca_lifetime: self.ca_lifetime.0,
+                    leaf_lifetime: self.leaf_lifetime.0,
+                    serving: Arc::clone(&admin.certificate),
+                };
+                tokio::spawn(certificates.run(Arc::clone(health), Arc::clone(&changed)));
+            }
+            let (health, journal) = (Arc::clone(health), Arc::clone(&admin.webhook.journal));
+            tokio::spawn(
+                Registration { cluster: cluster.clone(), name, health, journal, changed, keeps_ca_bundle }.run(),
+            );
+        }
+        self.status_map.map(|name| StatusMap { cluster: cluster.clone(), namespace: namespace.into(), name })
+    }
+}
+
+pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<Outcome> {
     let leaving = flags.daemon.begin()?;
     let loaded = Loaded::initial(flags.policy.as_deref())
         .with_context(|| format!("--policy {}", flags.policy.clone().unwrap_or_default().display()))?;
     let (health, certificate) = (Arc::new(Health::default()), Arc::new(ServingCertificate::default()));
-    tls::files::follow([flags.tls_cert, flags.tls_key], Arc::clone(&certificate), Arc::clone(&health))
-        .context("--tls-cert and --tls-key")?;
+    if flags.installation.ca_secret.is_none() {
+        tls::files::follow([flags.tls_cert, flags.tls_key], Arc::clone(&certificate), Arc::clone(&health))
+            .context("--tls-cert and --tls-key")?;
+    }
     let client_authority = flags.client_ca.as_deref().map(tls::files::read).transpose().context("--client-ca")?;
     let tls = Arc::new(Arc::clone(&certificate).server_config(client_authority.as_deref()).context("--client-ca")?);
-    let cluster = cluster.connect().await?;
+    let cluster = cluster_flags.connect().await?;
     let listener = TcpListener::bind(flags.listen).await.with_context(|| format!("--listen {}", flags.listen))?;
     let admin_listener = TcpListener::bind(flags.admin_listen)
         .await
@@ -81,7 +145,8 @@ pub async fn run(flags: Flags, cluster: &ClusterFlags) -> anyhow::Result<Outcome
     let webhook = Arc::new(Webhook {
         mirror: Mirror::start(cluster.clone(), &policy.settings.subscribe(), Arc::clone(&health), Arc::clone(&journal)),
         policy,
-        inquirer: Inquirer::new(cluster),
+        inquirer: Inquirer::new(cluster.clone()),
+        events: Events::start(cluster.clone()),
         journal: Arc::clone(&journal),
         metrics: Metrics::default(),
         intake: Intake::default(),
@@ -90,6 +155,11 @@ pub async fn run(flags: Flags, cluster: &ClusterFlags) -> anyhow::Result<Outcome
         leaving: leaving.clone(),
     });
     let admin = Arc::new(admin::Admin { webhook: Arc::clone(&webhook), health, certificate });
+    let status_map = flags.installation.start(&cluster, cluster_flags.namespace_in(&cluster), &admin);
+    if let Some(map) = status_map.clone() {
+        let admin = Arc::clone(&admin);
+        tokio::spawn(leaving.clone().run_until_cancelled_owned(map.keep_posted(move || admin.status())));
+    }
     tracing::info!(listen = %listener.local_addr()?, admin = %admin_listener.local_addr()?, "serving");
     tokio::spawn(http::serve(admin_listener, None, admin::router(admin), CancellationToken::new()));
     tokio::spawn(maintain(Arc::clone(&webhook)));
@@ -105,6 +175,9 @@ pub async fn run(flags: Flags, cluster: &ClusterFlags) -> anyhow::Result<Outcome
     webhook.close_folds(Timestamp::MAX);
     journal.append(Body::Stop {});
     journal.maintain();
+    if let Some(map) = status_map {
+        let _ = tokio::time::timeout(Duration::from_secs(2), map.post(None)).await;
+    }
     Ok(Outcome::Success)
 }
 

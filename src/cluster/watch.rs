@@ -1,6 +1,7 @@
 //! A list and a watch of one kind, whose objects arrive as text so that no odd one can break it.
 
 use std::borrow::Cow;
+use std::time::Instant;
 
 use futures::StreamExt;
 use kube::core::{DynamicResourceScope, ObjectMeta};
@@ -90,7 +91,7 @@ impl Cluster {
         let mut config = watcher::Config::default().page_size(query.page_size());
         (config.field_selector, config.label_selector) = (query.field_selector(), query.labels.map(str::to_owned));
         let mut events = std::pin::pin!(watcher::watcher(objects, config));
-        let mut is_listing = true;
+        let (mut is_listing, mut last_cut) = (true, None::<Instant>);
         loop {
             let next = if is_listing {
                 tokio::time::timeout(REQUEST_TIMEOUT, events.next()).await.ok().flatten()
@@ -109,7 +110,12 @@ impl Cluster {
                 }
                 Some(Ok(watcher::Event::Apply(object))) => on_event(Event::Applied(object.document.root())),
                 Some(Ok(watcher::Event::Delete(object))) => on_event(Event::Deleted(object.document.root())),
-                Some(Err(watcher::Error::WatchError(status))) if status.code == 410 => {}
+                Some(Err(watcher::Error::WatchError(status))) if status.code == 410 => {
+                    tracing::info!(kind = api.kind, "the watch has expired, and the kind is listed again");
+                }
+                // A connection that was cut now and then is resumed where it was.
+                Some(Err(watcher::Error::WatchFailed(_)))
+                    if last_cut.replace(Instant::now()).is_none_or(|before| before.elapsed() > REQUEST_TIMEOUT) => {}
                 Some(Err(watcher::Error::WatchError(status))) => return kube::Error::Api(status).into(),
                 Some(Err(
                     watcher::Error::InitialListFailed(error)

@@ -3,29 +3,31 @@
 use serde_json::json;
 
 use crate::diff::{Changes, Extent};
-use crate::json::{Document, Node};
+use crate::json::{Document, Excess, Node};
 use crate::resource::catalog::Catalog;
 use crate::resource::{NAMESPACE, ObjectRef};
 use crate::review::{Operation, Request};
 
 /// The old and the new object.
+#[derive(Default)]
 pub struct Objects<'a>([Option<Document<'a>>; 2]);
 
 impl<'a> Objects<'a> {
-    pub fn of(request: &Request<'a>) -> Self {
-        let documents = [request.old_object, request.object].map(|raw| raw.map(Document::borrowed));
+    pub fn of(request: &Request<'a>) -> Result<Self, Excess> {
+        let open = |raw: Option<_>| raw.map(Document::bounded).transpose();
+        let documents = [open(request.old_object)?, open(request.object)?];
         if request.sub_resource != "scale" {
-            return Self(documents);
+            return Ok(Self(documents));
         }
         // A Scale leaves out `replicas: 0`, and of its metadata only the parent's UID and version mean anything.
-        Self(documents.map(|scale| {
+        Ok(Self(documents.map(|scale| {
             let scale = scale.as_ref()?.root();
             let replicas = scale.at("spec.replicas").raw().parse::<i64>().unwrap_or(0);
             let [uid, version] = ["uid", "resourceVersion"].map(|field| scale.get("metadata").get(field).text());
             Some(Document::from_value(
                 &json!({"metadata": {"uid": uid, "resourceVersion": version}, "spec": {"replicas": replicas}}),
             ))
-        }))
+        })))
     }
 }
 

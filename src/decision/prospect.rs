@@ -45,7 +45,7 @@ impl Judge<'_> {
             dry_run: Some(true),
             options: Some(Options { field_manager: "kubectl-edit".into() }),
         };
-        let objects = Objects::of(&request);
+        let objects = Objects::of(&request).unwrap_or_default();
         let edit = Edit::new(&request, &objects);
         let decision = self.decide(&edit);
         let whereabouts = decision.as_ref().map(|decision| self.whereabouts_of(&edit, decision, Viewer::Unrestricted));

@@ -118,7 +118,7 @@ impl Scene {
         dump.add(&json!(self.cluster).to_string()).unwrap();
         let body = json!({"request": self.request}).to_string();
         let request = Request::parse(body.as_bytes()).unwrap();
-        let objects = Objects::of(&request);
+        let objects = Objects::of(&request).unwrap();
         let edit = Edit::new(&request, &objects);
         let judge =
             Judge { world: &dump.world, policy: &policy, settings: &settings, lookups: &Caller(&dump, self.hidden) };

@@ -8,11 +8,15 @@ use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-/// An update carries two objects, and the API server writes each `<`, `>` and `&` as six bytes.
-pub const LARGEST_REVIEW: u32 = 16 << 20;
+const LARGEST_REVIEW: usize = 16 << 20;
+/// The API server writes each `<`, `>` and `&` as six bytes. They count as one, or an object that it accepts could be
+/// too large to be judged: 3 MiB of them in a request and 1.5 MiB in storage come to 27 MiB.
+const LARGEST_BODY: u32 = 32 << 20;
 const LARGEST_SMALL_REVIEW: u32 = 128 << 10;
-/// For small and for large reviews apart, so that large ones cannot starve the usual traffic.
-const BYTES_IN_FLIGHT: usize = 32 << 20;
+/// Small and large reviews have a budget each, so that large ones cannot starve the usual traffic.
+const SMALL_BYTES_IN_FLIGHT: usize = 16 << 20;
+/// Judging can take several times a review's size.
+const LARGE_REVIEWS_JUDGED_AT_ONCE: usize = 2;
 /// For room in the budget, and again for the body.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -39,19 +43,24 @@ impl Refusal {
 pub struct Intake {
     small: Semaphore,
     large: Semaphore,
+    judging: Semaphore,
 }
 
 impl Default for Intake {
     fn default() -> Self {
-        Self { small: Semaphore::new(BYTES_IN_FLIGHT), large: Semaphore::new(BYTES_IN_FLIGHT) }
+        Self {
+            small: Semaphore::new(SMALL_BYTES_IN_FLIGHT),
+            large: Semaphore::new(LARGEST_BODY as usize),
+            judging: Semaphore::new(LARGE_REVIEWS_JUDGED_AT_ONCE),
+        }
     }
 }
 
 impl Intake {
     /// The body counts against the budget until the permit is dropped.
     pub async fn read(&self, body: Body) -> Result<(Bytes, SemaphorePermit<'_>), Refusal> {
-        let announced = body.size_hint().exact().unwrap_or(LARGEST_REVIEW.into());
-        let size = u32::try_from(announced).ok().filter(|&size| size <= LARGEST_REVIEW).ok_or(Refusal::TooLarge)?;
+        let announced = body.size_hint().exact().unwrap_or(LARGEST_BODY.into());
+        let size = u32::try_from(announced).ok().filter(|&size| size <= LARGEST_BODY).ok_or(Refusal::TooLarge)?;
         let budget = if size <= LARGEST_SMALL_REVIEW { &self.small } else { &self.large };
         let permit = match budget.try_acquire_many(size) {
             Ok(permit) => permit,
@@ -60,7 +69,15 @@ impl Intake {
             }
         };
         let bytes = timeout(PATIENCE, collect(body, size as usize)).await.map_err(|_| Refusal::TooSlow)??;
+        let escapes = || bytes.windows(4).filter(|window| window == br"\u00").count();
+        if bytes.len() > LARGEST_REVIEW && bytes.len().saturating_sub(5 * escapes()) > LARGEST_REVIEW {
+            return Err(Refusal::TooLarge);
+        }
         Ok((bytes, permit))
+    }
+
+    pub async fn turn_to_judge(&self, body: &[u8]) -> Option<SemaphorePermit<'_>> {
+        if body.len() > LARGEST_SMALL_REVIEW as usize { self.judging.acquire().await.ok() } else { None }
     }
 }
 

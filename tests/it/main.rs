@@ -8,7 +8,9 @@
 mod testbed;
 
 mod argo;
+mod chart;
 mod cli;
+mod faults;
 mod journal;
 mod launcher;
 mod project;

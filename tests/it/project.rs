@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use serde_json::{Value, json};
+
 pub fn read(path: &str) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap_or_default()
 }
@@ -19,6 +21,78 @@ pub fn assert_generated(path: &str, content: &impl serde::Serialize) {
 #[test]
 fn the_policy_schema_is_current() {
     assert_generated("docs/schemas/policy.json", &handsoff::policy::Policy::json_schema());
+}
+
+#[test]
+fn the_charts_built_in_actors_are_current() {
+    assert_generated("charts/handsoff/files/actors.json", &handsoff::actor::built_in_globs());
+}
+
+/// Only the keys that `values.yaml` has, except in an empty map and in those that go to Kubernetes as they are.
+fn schema_like(value: &Value, key: &str) -> Value {
+    let text = json!({"type": "string"});
+    let strict = |properties: Value, required: &[&str]| json!({"type": "object", "additionalProperties": false, "properties": properties, "required": required});
+    let list_of = |items: Value| json!({"type": "array", "items": items});
+    match (key, value) {
+        ("policy", _) => {
+            crate::scenarios::patched(json!(handsoff::policy::Policy::json_schema()), &json!({"$schema": null}))
+        }
+        ("failurePolicy", _) => json!({"enum": ["Ignore", "Fail"]}),
+        ("mode", _) => json!({"enum": ["selfManaged", "certManager", "files"]}),
+        ("logLevel", _) => json!({"enum": ["error", "warn", "info", "debug"]}),
+        ("timeoutSeconds", _) => json!({"type": "integer", "minimum": 1, "maximum": 30}),
+        ("replicaCount", _) => json!({"type": "integer", "minimum": 0}),
+        ("maxUnavailable", _) => json!({"type": ["integer", "string"]}),
+        ("shutdownDelay" | "caLifetime" | "leafLifetime", _) => {
+            json!({"type": "string", "pattern": "^([0-9]+[hms])+$"})
+        }
+        ("extraOwnerKinds", _) => list_of(strict(
+            json!({"apiGroups": list_of(text.clone()), "resources": list_of(text)}),
+            &["apiGroups", "resources"],
+        )),
+        ("resources" | "sidecarResources" | "podSecurityContext" | "labels", _) => json!({"type": "object"}),
+        (_, Value::Object(fields)) if fields.is_empty() => json!({"type": "object"}),
+        (_, Value::Object(fields)) => {
+            strict(fields.iter().map(|(key, value)| (key.clone(), schema_like(value, key))).collect(), &[])
+        }
+        (_, Value::Array(_)) => json!({"type": "array"}),
+        (_, Value::Bool(_)) => json!({"type": "boolean"}),
+        (_, Value::Number(_)) => json!({"type": "integer", "minimum": 1}),
+        _ => text,
+    }
+}
+
+#[test]
+fn the_charts_schema_is_current() {
+    let mut values: Value = handsoff::yaml::documents(&read("charts/handsoff/values.yaml")).unwrap().remove(0);
+    // Helm hands it to every subchart.
+    values["global"] = json!({});
+    let mut schema = schema_like(&values, "");
+    schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
+    assert_generated("charts/handsoff/values.schema.json", &schema);
+}
+
+#[test]
+fn alerts_dashboard_and_manual_name_the_metrics_that_exist() {
+    let source = read("src/metrics.rs");
+    let exported: Vec<_> = source
+        .split("metric!(")
+        .skip(1)
+        .filter_map(|rest| rest.trim_start().strip_prefix('"')?.split('"').next())
+        .collect();
+    let (manual, dashboard) = (read("docs/operations.md"), read("charts/handsoff/files/dashboard.json"));
+    assert!(serde_json::from_str::<Value>(&dashboard).is_ok() && exported.len() > 10);
+    assert_eq!(exported.iter().find(|name| !manual.contains(&format!("`handsoff_{name}"))), None);
+    for used in [manual, dashboard, read("charts/handsoff/files/alerts.yaml")].concat().split("handsoff_").skip(1) {
+        let name = used.split(|c: char| !c.is_ascii_lowercase() && c != '_').next().unwrap();
+        assert!(exported.contains(&name.trim_end_matches("_total").trim_end_matches("_bucket")), "{name}");
+    }
+}
+
+#[test]
+fn the_chart_has_the_crates_version() {
+    let version = env!("CARGO_PKG_VERSION");
+    assert!(read("charts/handsoff/Chart.yaml").contains(&format!("version: {version}\nappVersion: {version}\n")));
 }
 
 #[test]

@@ -341,7 +341,17 @@ fn every_hand_edit_is_stopped_and_nothing_legitimate_is() {
     until("the Deployment has two revisions", || {
         plane.ok(ADMIN, "kubectl -n shop get rs -l app=web -o name").lines().count() == 2
     });
-    check(&plane, &guard, &[HAND_EDITS, LEGITIMATE_WRITES].concat());
+    let mut table = [HAND_EDITS, LEGITIMATE_WRITES].concat();
+    if !plane.api(ADMIN, "GET", "/api/v1", "").body.contains("pods/resize") {
+        // Past the test runner's capture, so that it shows when the test passes.
+        std::io::Write::write_all(
+            &mut std::io::stderr(),
+            b"left out the resize row: this Kubernetes has no such subresource\n",
+        )
+        .unwrap();
+        table = table.lines().filter(|row| !row.contains("--subresource resize")).collect::<Vec<_>>().join("\n");
+    }
+    check(&plane, &guard, &table);
 
     let hints = guard.status()["hints"].to_string();
     assert!(

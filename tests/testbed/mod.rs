@@ -8,5 +8,6 @@ pub mod argo;
 pub mod flux;
 pub mod guard;
 pub mod https;
+pub mod node;
 pub mod plane;
 pub mod sandbox;

@@ -1,0 +1,64 @@
+{{/*
+The actor classes in CEL, so that the API server need not call us for traffic that we would let by unseen.
+files/actors.json is generated from the code's built-in lists, and a test holds both to the same answers.
+*/}}
+
+{{/* Takes globs. Gives a CEL string with a regular expression that matches any of them. */}}
+{{- define "handsoff.cel.globs" -}}
+{{- $patterns := list -}}
+{{- range . -}}
+{{- $patterns = append $patterns (. | regexQuoteMeta | replace "\\*" ".*" | replace "\\?" ".") -}}
+{{- end -}}
+{{- printf "^(?s:%s)$" (join "|" $patterns) | toJson -}}
+{{- end -}}
+
+{{/* Takes a list as in the policy's `actors`. */}}
+{{- define "handsoff.cel.listed" -}}
+{{- $users := list -}}
+{{- $groups := list -}}
+{{- range . -}}
+{{- if hasPrefix "group:" . -}}
+{{- $groups = append $groups (trimPrefix "group:" .) -}}
+{{- else -}}
+{{- $users = append $users . -}}
+{{- end -}}
+{{- end -}}
+(
+{{- if $users }}request.userInfo.username.matches({{ include "handsoff.cel.globs" $users }}){{ else }}false{{ end -}}
+{{- if $groups }} || (has(request.userInfo.groups) && request.userInfo.groups.exists(g, g.matches({{ include "handsoff.cel.globs" $groups }}))){{ end -}}
+)
+{{- end -}}
+
+{{/* Gives JSON with three expressions: what we judge at all, and which of that goes to which entry. */}}
+{{- define "handsoff.cel" -}}
+{{- $builtIn := .Files.Get "files/actors.json" | fromJson -}}
+{{- $actors := .Values.policy.actors | default dict -}}
+{{- $name := include "handsoff.fullname" . -}}
+{{- $managers := $actors.managers | default list -}}
+{{- range .Values.policy.hubs -}}
+{{- $managers = concat $managers .identities -}}
+{{- end -}}
+
+{{- $account := "request.userInfo.username.startsWith('system:serviceaccount:')" -}}
+{{- $impersonated := printf "(%s && !(has(request.userInfo.uid) && request.userInfo.uid != ''))" $account -}}
+{{- $podBound := printf "(%s && has(request.userInfo.extra) && 'authentication.kubernetes.io/pod-name' in request.userInfo.extra)" $account -}}
+{{- $kubectl := "(has(request.options) && request.options != null && has(request.options.fieldManager) && request.options.fieldManager.startsWith('kubectl'))" -}}
+{{- $named := printf "(%s || (%s && %s))" (include "handsoff.cel.listed" (concat $builtIn.people ($actors.people | default list))) $impersonated $kubectl -}}
+{{- $controller := printf "(%s || (%s && !%s))" (include "handsoff.cel.listed" $builtIn.controllers) (include "handsoff.cel.listed" $builtIn.controllerManager) $podBound -}}
+{{- $passes := printf "(!%s && (%s || (%s && !%s)))" $named (include "handsoff.cel.listed" $managers) $controller $impersonated -}}
+{{- $machine := include "handsoff.cel.listed" (concat ($actors.exempt | default list) ($actors.automation | default list)) -}}
+{{- $person := printf "(%s || (%s && %s) || !(%s || %s || %s))" $named $impersonated $controller $machine $podBound $impersonated -}}
+
+{{- $subresource := "(has(request.subResource) ? request.subResource : '')" -}}
+{{- $judged := list
+  (printf "!%s" $passes)
+  (printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace $name)
+  "!(request.resource.group in ['coordination.k8s.io', 'events.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io'])"
+  "!(request.resource.group == '' && request.resource.resource == 'events')"
+  (printf "!(request.operation == 'CREATE' && %s != '')" $subresource)
+  (printf "(%s != 'status' || %s || %s)" $subresource $kubectl $person)
+-}}
+{{- $ours := printf "((has(request.namespace) && request.namespace == '%s') || (has(request.name) && !has(request.namespace) && (request.name == '%s' || request.name.startsWith('%s-') || request.name.endsWith('.handsoff.dev'))))" .Release.Namespace $name $name -}}
+{{- $mayWait := printf "(%s && !%s && !%s)" $person $podBound $ours -}}
+{{- dict "judged" (join " && " $judged) "mayWait" $mayWait "neverWaits" (printf "!%s" $mayWait) | toJson -}}
+{{- end -}}

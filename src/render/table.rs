@@ -1,0 +1,17 @@
+//! Columns as kubectl prints them.
+
+use super::printable;
+
+pub fn row<const N: usize>(cells: &[impl AsRef<str>; N], widths: &[usize; N]) -> String {
+    let padded = cells.iter().zip(widths).map(|(cell, width)| format!("{:width$}", printable(cell.as_ref())));
+    padded.collect::<Vec<_>>().join("   ").trim_end().to_owned() + "\n"
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    /// One long name should not push every other row off the screen.
+    const WIDEST: usize = 80;
+    let rows: Vec<_> = std::iter::once(header.map(str::to_owned)).chain(rows).collect();
+    let widths =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count().min(WIDEST)).max().unwrap_or(0));
+    rows.iter().map(|cells| row(cells, &widths)).collect()
+}

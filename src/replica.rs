@@ -1,0 +1,6 @@
+//! What a replica does about its own installation, away from the request path.
+
+pub mod certificates;
+pub mod events;
+pub mod registration;
+pub mod status_map;

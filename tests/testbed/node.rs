@@ -1,0 +1,188 @@
+//! Stands in for the kubelet and kube-proxy, for the chart's Pods alone.
+//!
+//! Containers become local processes with their rendered arguments, mounts and a pod-bound token. Only what a process
+//! outside a container cannot have is replaced: mount paths lie in the sandbox, and ports are free loopback ones.
+
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use base64::Engine;
+use serde_json::Value;
+
+use super::guard::records;
+use super::plane::{ADMIN, Plane};
+use super::sandbox::{Process, eventually, free_port, until};
+
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/handsoff");
+const NAMESPACE: &str = "/api/v1/namespaces/handsoff";
+
+pub struct Node<'a> {
+    plane: &'a Plane,
+    /// The webhook ports of the ready Pods. The Service sends each new connection to the next.
+    endpoints: Arc<Mutex<Vec<u16>>>,
+    started: Vec<String>,
+}
+
+pub struct Pod<'a> {
+    plane: &'a Plane,
+    endpoints: Arc<Mutex<Vec<u16>>>,
+    pub name: String,
+    spec: Value,
+    pub port: u16,
+    admin_port: u16,
+    /// In the order of stopping: the webhook, then its sidecar.
+    pub containers: Vec<Process>,
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+impl<'a> Node<'a> {
+    pub fn start(plane: &'a Plane) -> Self {
+        let service = eventually("the Service exists", || {
+            Some(plane.api(ADMIN, "GET", &format!("{NAMESPACE}/services/handsoff"), ""))
+                .filter(|reply| reply.status == 200)
+        })
+        .json();
+        let address = format!("{}:{}", text(&service["spec"]["clusterIP"]), service["spec"]["ports"][0]["port"]);
+        assert!(address.starts_with("127."), "{address}");
+        let (listener, endpoints) = (TcpListener::bind(address).unwrap(), Arc::new(Mutex::new(Vec::new())));
+        let shared = Arc::clone(&endpoints);
+        std::thread::spawn(move || {
+            for (turn, client) in listener.incoming().flatten().enumerate() {
+                let ports = shared.lock().unwrap();
+                if let Some(Ok(server)) =
+                    ports.get(turn % ports.len().max(1)).map(|&port| TcpStream::connect(("127.0.0.1", port)))
+                {
+                    relay(client.try_clone().unwrap(), server.try_clone().unwrap());
+                    relay(server, client);
+                }
+            }
+        });
+        Self { plane, endpoints, started: Vec::new() }
+    }
+
+    /// Starts `N` Pods that are still waiting, all at once, and returns when they are ready.
+    pub fn run<const N: usize>(&mut self) -> [Pod<'a>; N] {
+        let waiting = eventually("the controller has made the Pods", || {
+            let pods = self
+                .plane
+                .api(ADMIN, "GET", &format!("{NAMESPACE}/pods?labelSelector=app.kubernetes.io/name=handsoff"), "")
+                .json();
+            let waiting =
+                list(&pods["items"]).filter(|pod| !self.started.iter().any(|name| pod["metadata"]["name"] == **name));
+            <[Value; N]>::try_from(waiting.take(N).cloned().collect::<Vec<_>>()).ok()
+        });
+        let mut pods = waiting.map(|pod| {
+            let (name, spec) = (text(&pod["metadata"]["name"]).to_owned(), pod["spec"].clone());
+            self.plane.add_token("handsoff", text(&spec["serviceAccountName"]), Some(&name));
+            std::fs::rename(self.plane.kubeconfig(text(&spec["serviceAccountName"])), self.plane.kubeconfig(&name))
+                .unwrap();
+            self.started.push(name.clone());
+            Pod {
+                plane: self.plane,
+                endpoints: Arc::clone(&self.endpoints),
+                name,
+                spec,
+                port: free_port(),
+                admin_port: free_port(),
+                containers: Vec::new(),
+            }
+        });
+        pods.iter().for_each(Pod::mount_volumes);
+        pods.iter_mut().for_each(Pod::start_containers);
+        for pod in &pods {
+            let probe = text(&pod.spec["containers"][0]["readinessProbe"]["httpGet"]["path"]);
+            until("the Pod is ready", || pod.admin(probe).is_some());
+            self.endpoints.lock().unwrap().push(pod.port);
+        }
+        pods
+    }
+}
+
+fn relay(mut from: TcpStream, mut to: TcpStream) {
+    to.set_nodelay(true).unwrap();
+    std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+}
+
+impl Pod<'_> {
+    /// Writes the ConfigMaps and Secrets as they are now.
+    pub fn mount_volumes(&self) {
+        for volume in list(&self.spec["volumes"]) {
+            let (kind, source) = match (volume["configMap"]["name"].as_str(), volume["secret"]["secretName"].as_str()) {
+                (Some(name), _) => ("configmaps", name),
+                (_, Some(name)) => ("secrets", name),
+                _ => continue,
+            };
+            let object = self.plane.api(ADMIN, "GET", &format!("{NAMESPACE}/{kind}/{source}"), "").json();
+            for (key, value) in object["data"].as_object().into_iter().flatten() {
+                let decoded =
+                    || String::from_utf8(base64::prelude::BASE64_STANDARD.decode(text(value)).unwrap()).unwrap();
+                let content = if kind == "secrets" { decoded() } else { text(value).into() };
+                self.plane.sandbox.write(&format!("{}/{}/{key}", self.name, text(&volume["name"])), &content);
+            }
+        }
+    }
+
+    fn start_containers(&mut self) {
+        let sandbox = &self.plane.sandbox;
+        for container in list(&self.spec["initContainers"]).chain(list(&self.spec["containers"])) {
+            let mut replacements = vec![
+                ("0.0.0.0:8443", format!("127.0.0.1:{}", self.port)),
+                ("0.0.0.0:8080", format!("127.0.0.1:{}", self.admin_port)),
+            ];
+            let mounts = list(&container["volumeMounts"]);
+            replacements.extend(mounts.map(|mount| {
+                (text(&mount["mountPath"]), sandbox.path(&format!("{}/{}", self.name, text(&mount["name"]))))
+            }));
+            let local = |argument: &Value| {
+                replacements.iter().fold(text(argument).to_owned(), |argument, (from, to)| argument.replace(from, to))
+            };
+            let mut command = sandbox.command("handsoff");
+            command
+                .args(list(&container["args"]).map(local))
+                .env("HOSTNAME", &self.name)
+                .env("KUBECONFIG", self.plane.kubeconfig(&self.name));
+            command.envs(list(&container["env"]).map(|variable| (text(&variable["name"]), text(&variable["value"]))));
+            self.containers
+                .insert(0, sandbox.spawn(&format!("{}-{}", self.name, text(&container["name"])), &mut command));
+        }
+    }
+
+    pub fn admin_url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.admin_port)
+    }
+
+    pub fn admin(&self, path: &str) -> Option<String> {
+        self.plane.client.get(&(self.admin_url() + path))
+    }
+
+    pub fn log(&self) -> String {
+        self.plane.sandbox.read(&format!("{}-webhook.log", self.name))
+    }
+
+    pub fn stream(&self) -> Vec<Value> {
+        records(&self.plane.sandbox.read(&format!("{}-audit.out", self.name)))
+    }
+
+    /// In the kubelet's order, with the Service learning of it only from the failing probe. Returns the audit stream.
+    pub fn delete(mut self) -> Vec<Value> {
+        self.containers[0].signal("TERM");
+        until("the Pod is unready", || self.admin("/readyz").is_none());
+        self.endpoints.lock().unwrap().retain(|&port| port != self.port);
+        assert!(self.containers[0].wait().success() && self.containers[1].terminate().success());
+        self.plane.api(ADMIN, "DELETE", &format!("{NAMESPACE}/pods/{}", self.name), "");
+        self.stream()
+    }
+}
+
+impl Drop for Pod<'_> {
+    fn drop(&mut self) {
+        self.endpoints.lock().unwrap().retain(|&port| port != self.port);
+    }
+}
