@@ -19,6 +19,36 @@ pub enum Class {
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 
+/// How a service account came to be the caller, where its class depends on that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Credential {
+    Impersonated,
+    PodBound,
+}
+
+impl Credential {
+    pub fn of(user: &User) -> Option<Self> {
+        service_account(&user.username)?;
+        // A service account's own token always carries its UID; `--as` does not.
+        if user.uid.is_empty() {
+            Some(Self::Impersonated)
+        } else {
+            user.extra.contains_key(POD_NAME).then_some(Self::PodBound)
+        }
+    }
+
+    /// A user of whom [`Self::of`] gives `credential`.
+    pub fn user(credential: Option<Self>, username: &str, groups: &[String]) -> User {
+        User {
+            username: username.into(),
+            uid: if credential == Some(Self::Impersonated) { "" } else { "known" }.into(),
+            groups: groups.into(),
+            extra: (credential == Some(Self::PodBound)).then(|| (POD_NAME.into(), Vec::new())).into_iter().collect(),
+        }
+    }
+}
+
 /// Built-in names hold at most one `*`, at their start or end. No manager's namespace may hold one: anybody who can
 /// make a namespace could then name a service account after a controller.
 type Names = &'static [&'static str];
@@ -146,8 +176,7 @@ pub fn classify(
     is_impersonated_by_manager: impl FnOnce((&str, &str)) -> bool,
 ) -> Class {
     let account = service_account(&user.username);
-    // A service account's own token always carries its UID; `--as` does not.
-    let impersonated = account.is_some() && user.uid.is_empty();
+    let impersonated = Credential::of(user) == Some(Credential::Impersonated);
     let pod_bound = account.is_some() && user.extra.contains_key(POD_NAME);
     if is_listed(&policy.actors.people, user) || is_argo_api_server(&user.username) || (impersonated && from_kubectl) {
         return Class::Person;

@@ -1,5 +1,8 @@
-//! The audit stream on disk: `serve` appends to a journal, and the sidecar follows it.
+//! The audit stream at rest: the journal that `serve` appends to and the sidecar follows, and the shared store.
 
+pub mod address;
+pub mod deliveries;
 pub mod journal;
 pub mod segment;
+pub mod store;
 pub mod tail;

@@ -1,6 +1,8 @@
 //! The command line: flags, wiring and exit codes.
 
+mod audit;
 mod daemon;
+mod key_ring;
 mod output;
 mod policy;
 mod serve;
@@ -34,6 +36,8 @@ enum Command {
     Why(why::Flags),
     Status(status::Flags),
     #[command(subcommand)]
+    Audit(Box<audit::Command>),
+    #[command(subcommand)]
     Policy(policy::Command),
     Serve(Box<serve::Flags>),
     Sidecar(sidecar::Flags),
@@ -52,22 +56,35 @@ struct Usage(String);
 
 const MOST_THREADS: usize = 4;
 
+/// What every command has at hand. Those that use the blocking PostgreSQL client stay outside the runtime.
+struct Shell {
+    runtime: tokio::runtime::Runtime,
+    cluster: target::ClusterFlags,
+}
+
+impl Command {
+    fn run(self, shell: &Shell) -> anyhow::Result<Outcome> {
+        let Shell { runtime, cluster } = shell;
+        match self {
+            Self::Why(flags) => runtime.block_on(why::run(flags, cluster)),
+            Self::Status(flags) => runtime.block_on(status::run(flags, cluster)),
+            Self::Audit(command) => audit::run(*command, shell),
+            Self::Policy(command) => policy::run(command),
+            Self::Serve(flags) => runtime.block_on(serve::run(*flags, cluster)),
+            Self::Sidecar(flags) => sidecar::run(&flags, runtime),
+        }
+    }
+}
+
 pub fn main() -> ExitCode {
     let Cli { cluster, command } = Cli::parse();
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let result = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(async {
-            match command {
-                Command::Why(flags) => why::run(flags, &cluster).await,
-                Command::Status(flags) => status::run(flags, &cluster).await,
-                Command::Policy(command) => policy::run(command),
-                Command::Serve(flags) => serve::run(*flags, &cluster).await,
-                Command::Sidecar(flags) => sidecar::run(flags).await,
-            }
-        });
-        runtime.shutdown_background();
+        let shell = Shell { runtime, cluster };
+        let result = command.run(&shell);
+        shell.runtime.shutdown_background();
         result
     });
     match result {

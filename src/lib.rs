@@ -5,6 +5,7 @@
 
 pub mod actor;
 pub mod audit;
+pub mod auditor;
 pub mod cli;
 pub mod cluster;
 pub mod decision;

@@ -84,7 +84,8 @@ impl Mirror {
         let mut back_off = BackOff::default();
         loop {
             match self.cluster.discover().await {
-                Ok(catalog) => {
+                Ok(mut catalog) => {
+                    let is_doubtful = self.keep_unconfirmed(&mut catalog).await;
                     back_off = BackOff::default();
                     self.health.report(Component::up("discovery", format!("{} kinds", catalog.kinds.len())));
                     if *self.world().catalog != catalog {
@@ -92,7 +93,8 @@ impl Mirror {
                         write(&self.world).catalog = Arc::clone(&catalog);
                         self.catalog.send_replace(Some(catalog));
                     }
-                    if tokio::time::timeout(DISCOVERY_INTERVAL, self.rediscover.notified()).await.is_ok() {
+                    let pause = if is_doubtful { LONGEST_BACK_OFF } else { DISCOVERY_INTERVAL };
+                    if tokio::time::timeout(pause, self.rediscover.notified()).await.is_ok() {
                         tokio::time::sleep(DISCOVERY_DELAY).await;
                     }
                 }
@@ -106,6 +108,21 @@ impl Mirror {
                 }
             }
         }
+    }
+
+    /// An API server that has just started leaves custom resources out of discovery. So a watched kind is gone only
+    /// once its own path says so, and is put back until then. True if any was.
+    async fn keep_unconfirmed(&self, catalog: &mut Catalog) -> bool {
+        let (before, found) = (self.catalog.borrow().clone().unwrap_or_default(), catalog.kinds.len());
+        for api in Feed::all().filter_map(|feed| before.get(feed.kind())) {
+            let probe = Query { name: Some("probe"), metadata_only: true, ..Query::default() };
+            if catalog.find(&api.group, &api.kind).is_none()
+                && !matches!(self.cluster.list(api, probe, |_| {}).await, Err(Failure::NotFound(_)))
+            {
+                catalog.kinds.push(api.clone());
+            }
+        }
+        catalog.kinds.len() > found
     }
 
     /// Only makes discovery prompt, so a failure here is no gap.

@@ -303,16 +303,26 @@ fn or_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(d
 }
 
 /// An empty list is no condition.
-fn any_or_empty<T>(patterns: &[T], test: impl FnMut(&T) -> bool) -> bool {
+pub fn any_or_empty<T>(patterns: &[T], test: impl FnMut(&T) -> bool) -> bool {
     patterns.is_empty() || patterns.iter().any(test)
 }
 
 impl Rule {
-    fn matches(&self, Placement { group, kind, namespace, labels, manager }: Placement<'_>) -> bool {
+    fn matches(&self, placement: Placement<'_>) -> bool {
+        self.matches_names(placement)
+            && self.matches_manager(placement)
+            && self.namespace_selector.as_ref().is_none_or(|selector| selector.matches(placement.labels))
+    }
+
+    /// The conditions that an object's name settles.
+    pub fn matches_names(&self, Placement { group, kind, namespace, .. }: Placement<'_>) -> bool {
         any_or_empty(&self.namespaces, |pattern| !namespace.is_empty() && glob(pattern, namespace))
-            && self.namespace_selector.as_ref().is_none_or(|selector| !namespace.is_empty() && selector.matches(labels))
+            && (self.namespace_selector.is_none() || !namespace.is_empty())
             && any_or_empty(&self.kinds, |pattern| pattern.matches(group, kind))
-            && any_or_empty(&self.managers, |pattern| manager.is_some_and(|manager| pattern.matches(manager)))
+    }
+
+    pub fn matches_manager(&self, Placement { manager, .. }: Placement<'_>) -> bool {
+        any_or_empty(&self.managers, |pattern| manager.is_some_and(|manager| pattern.matches(manager)))
     }
 }
 

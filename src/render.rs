@@ -1,6 +1,9 @@
 //! Everything that a person reads.
 
+pub mod findings;
+pub mod log;
 pub mod message;
+pub mod report;
 pub mod table;
 pub mod why;
 

@@ -59,6 +59,8 @@ pub struct Resource<'a> {
     #[serde(borrow)]
     pub group: Cow<'a, str>,
     #[serde(borrow)]
+    pub version: Cow<'a, str>,
+    #[serde(borrow)]
     pub resource: Cow<'a, str>,
 }
 
@@ -103,6 +105,11 @@ impl<'a> Request<'a> {
                 _ => ReviewError::Wrong(error.line(), error.column()),
             }
         })
+    }
+
+    /// Of the object, or for a scale of its parent.
+    pub fn version(&self) -> &str {
+        if self.sub_resource == "scale" { &self.resource.version } else { &self.kind.version }
     }
 
     pub fn field_manager(&self) -> &str {

@@ -1,38 +1,151 @@
-//! Follows the journal and writes it to stdout, at least once.
+//! Delivers the journal to the sinks at least once, signs checkpoints, and removes what every sink has taken.
+//!
+//! Each sink has a thread and a cursor of its own, so one that hangs holds up nobody else.
 
+mod courier;
+pub mod sink;
+mod witness;
+
+use std::fs::File;
 use std::io;
-use std::path::Path;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use tokio::io::AsyncWriteExt;
+use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use self::courier::Courier;
+use self::sink::Sink;
+use self::witness::Witness;
+use crate::audit::deliveries::Deliveries;
+use crate::audit::journal::Journal;
 use crate::audit::segment::Segment;
-use crate::audit::tail::Cursor;
+use crate::record::checkpoint::Checkpoint;
+use crate::record::signing::SigningKey;
+use crate::record::{Body, Component};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(250);
+
+pub struct Options {
+    pub folder: PathBuf,
+    pub cap: u64,
+    pub retention: Duration,
+    pub interval: Duration,
+    pub flush_timeout: Duration,
+    pub key: Option<SigningKey>,
+}
+
+struct Sidecar {
+    options: Options,
+    journal: Journal,
+    witness: Witness,
+    couriers: Vec<Courier>,
+    last_checkpoint: Option<Instant>,
+}
 
 /// After `stop`, delivers what is left and returns.
-pub async fn run(folder: &Path, stop: CancellationToken) -> io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    let (mut cursor, mut stdout) = (Cursor::load(folder, "stdout"), tokio::io::stdout());
-    loop {
-        let is_last = stop.is_cancelled();
-        while let Some(batch) = cursor.next_batch()? {
-            stdout.write_all(&batch.lines).await?;
-            stdout.flush().await?;
-            cursor.advance(&batch);
+pub fn run(options: Options, sinks: Vec<Sink>, stop: &CancellationToken) -> io::Result<()> {
+    let folder = options.folder.clone();
+    std::fs::create_dir_all(&folder)?;
+    // On the folder itself, which needs no room on a disk that may be full.
+    let sole_reader = File::open(&folder)?;
+    sole_reader.try_lock().map_err(|_| io::Error::other("another sidecar is following this journal"))?;
+
+    let mut witness = Witness::new(&folder)?;
+    witness.look(&Segment::list(&folder)?, "");
+    // A little beyond the cap, so that heartbeats go on while `serve` is dropping records.
+    let journal = Journal::begin(&folder, options.cap + options.cap / 8, &witness.cluster, Component::Sidecar)?;
+    let couriers = sinks.into_iter().map(|sink| Courier::start(&folder, sink)).collect::<io::Result<_>>()?;
+    let mut sidecar = Sidecar { options, journal, witness, couriers, last_checkpoint: None };
+    tracing::info!(signs = sidecar.options.key.is_some(), "following the journal");
+    while !stop.is_cancelled() {
+        sidecar.tick()?;
+        std::thread::sleep(TICK);
+    }
+
+    sidecar.flush()?;
+    let segments = sidecar.look()?;
+    sidecar.vouch(&segments, Body::Checkpoint);
+    sidecar.flush()?;
+    let segments = sidecar.look()?;
+    sidecar
+        .vouch(&segments, |checkpoint| Body::Stop(Checkpoint { backlog: checkpoint.backlog, ..Checkpoint::default() }));
+    sidecar.journal.maintain();
+    sidecar.flush()
+}
+
+impl Sidecar {
+    fn look(&mut self) -> io::Result<Vec<Segment>> {
+        let segments = Segment::list(&self.options.folder)?;
+        self.witness.look(&segments, &self.journal.head().stream);
+        self.journal.set_cluster(&self.witness.cluster);
+        Ok(segments)
+    }
+
+    fn tick(&mut self) -> io::Result<()> {
+        let segments = self.look()?;
+        let is_due = self.last_checkpoint.is_none_or(|last| last.elapsed() >= self.options.interval);
+        if is_due || self.witness.has_unsigned_end() {
+            self.vouch(&segments, Body::Checkpoint);
         }
-        for segment in Segment::list(folder)? {
-            if !segment.is_being_written(folder)
-                && cursor.has_taken(&Segment { size: segment.path(folder).metadata()?.len(), ..segment.clone() })
-            {
+        self.remove_delivered(&segments)?;
+        self.journal.maintain();
+        let sinks = self.couriers.iter().map(|courier| (courier.name.clone(), courier.delivery(&segments)));
+        // On a full disk this goes stale, which `serve` reports.
+        let _ = Deliveries { time: Timestamp::now(), sinks: sinks.collect() }.write(&self.options.folder);
+        Ok(())
+    }
+
+    fn vouch(&mut self, segments: &[Segment], body: fn(Checkpoint) -> Body) {
+        let backlog = self.couriers.iter().map(|courier| (courier.name.clone(), courier.delivery(segments).backlog));
+        let checkpoint = Checkpoint {
+            heads: self.witness.testify(),
+            backlog: backlog.collect(),
+            interval_seconds: self.options.interval.as_secs().max(1).try_into().ok(),
+            ..Checkpoint::default()
+        };
+        self.journal.append_signed(body(checkpoint), self.options.key.as_ref());
+        self.last_checkpoint = Some(Instant::now());
+    }
+
+    /// Waits until every sink has taken all, or has used up its time. All flushes share that time.
+    fn flush(&mut self) -> io::Result<()> {
+        const LEAST: Duration = Duration::from_secs(1);
+        let (began, segments) = (Instant::now(), Segment::list(&self.options.folder)?);
+        self.couriers.iter().for_each(Courier::hurry);
+        while self.couriers.iter().any(|courier| courier.delivery(&segments).backlog > 0)
+            && began.elapsed() < self.options.flush_timeout.max(LEAST)
+        {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self.options.flush_timeout = self.options.flush_timeout.saturating_sub(began.elapsed());
+        Ok(())
+    }
+
+    /// Oldest first, and never what a sink still needs. Retention gives way once half of the cap is used.
+    fn remove_delivered(&mut self, segments: &[Segment]) -> io::Result<()> {
+        let Options { folder, cap, retention, .. } = &self.options;
+        let mut used: u64 = segments.iter().map(|segment| segment.size).sum();
+        let mut is_shortened = false;
+        for stream in segments.chunk_by(|left, right| left.stream == right.stream) {
+            for segment in stream.iter().take_while(|segment| !segment.is_being_written(folder)) {
+                // It may have grown between the listing and its closing.
+                let Ok(metadata) = segment.path(folder).metadata() else { break };
+                let is_taken = self.couriers.iter().all(|courier| courier.has_taken(segment));
+                let is_kept = metadata.modified()?.elapsed().unwrap_or_default() < *retention && used <= cap / 2;
+                if metadata.len() != segment.size || !is_taken || is_kept {
+                    break;
+                }
                 std::fs::remove_file(segment.path(folder))?;
+                used -= segment.size;
+                is_shortened |= segment.stream != self.journal.head().stream;
             }
         }
-        if is_last {
-            return Ok(());
+        // Says at once how far back the folder now reaches, or a check of it would miss those records.
+        if is_shortened {
+            let segments = self.look()?;
+            self.vouch(&segments, Body::Checkpoint);
         }
-        stop.run_until_cancelled(tokio::time::sleep(POLL_INTERVAL)).await;
+        Ok(())
     }
 }

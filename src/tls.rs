@@ -58,6 +58,13 @@ pub fn roots_or_system(pem: Option<&[u8]>) -> Result<Vec<CertificateDer<'static>
     pem.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
 }
 
+pub fn client_config(authority: Option<&[u8]>) -> Result<rustls::ClientConfig, TlsError> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(roots_or_system(authority)?);
+    let builder = rustls::ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
 fn trust_roots(pem: &[u8]) -> Result<rustls::RootCertStore, TlsError> {
     let mut roots = rustls::RootCertStore::empty();
     certificates(pem)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;

@@ -7,6 +7,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
@@ -28,6 +29,8 @@ use crate::ownership::Viewer;
 use crate::policy::{Span, Verdict};
 use crate::policy_file::{Loaded, PolicyFile};
 use crate::record::fold::Folder;
+use crate::record::seal::KeyRing;
+use crate::record::values::Keeping;
 use crate::record::{Body, DecisionRecord};
 use crate::render::message::{Message, place_text};
 use crate::render::word;
@@ -49,6 +52,7 @@ pub struct Webhook {
     pub intake: Intake,
     pub events: Events,
     pub folder: Mutex<Folder>,
+    pub ring: Arc<ArcSwapOption<KeyRing>>,
     pub suspects: Mutex<Suspects>,
     /// Cancelled once the replica has been told to stop.
     pub leaving: CancellationToken,
@@ -138,9 +142,10 @@ impl Webhook {
         else {
             return Ok(Response::allow(&request.uid));
         };
-        let keep = policy.audit.values;
+        let ring = self.ring.load();
+        let keep = Keeping { values: policy.audit.values, ring: ring.as_deref() };
         let id = (!request.is_dry_run())
-            .then(|| self.record(request, DecisionRecord::new(&edit, &decision, place.as_deref(), keep)))
+            .then(|| self.record(DecisionRecord::new(&edit, &decision, place.as_deref(), keep)))
             .flatten();
         let mut response = Response::allow(&request.uid);
         if let Some(advice) = &advice {
@@ -157,7 +162,7 @@ impl Webhook {
     }
 
     /// The id under which the decision stands in the journal, unless it could not be kept.
-    fn record(&self, request: &Request<'_>, record: DecisionRecord) -> Option<String> {
+    fn record(&self, record: DecisionRecord) -> Option<String> {
         let outcome =
             Outcome { action: Word(record.action), verdict: Word(record.verdict), reason: Word(record.reason) };
         self.metrics.decisions.get_or_create(&outcome).inc();
@@ -168,7 +173,7 @@ impl Webhook {
         {
             return Some(first);
         }
-        self.events.announce(&record, &request.kind.version, &id);
+        self.events.announce(&record, &id);
         self.journal.append_as(id.clone(), Body::Decision(Box::new(record))).then_some(id)
     }
 
@@ -176,7 +181,7 @@ impl Webhook {
     fn let_through<'a>(&self, request: &'a Request<'_>, class: Class, loaded: &Loaded) -> Response<'a> {
         if !request.is_dry_run() {
             let object = ObjectRef::new(&request.kind.group, &request.kind.kind, &request.namespace, &request.name);
-            self.record(request, DecisionRecord::failed(request, &object, class, loaded.policy.mode));
+            self.record(DecisionRecord::failed(request, &object, class, loaded.policy.mode));
         }
         Response::allow(&request.uid)
     }

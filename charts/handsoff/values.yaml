@@ -53,6 +53,19 @@ certificates:
 audit:
   # The journal's cap, in MiB. The volume is a quarter larger.
   capMiB: 256
+  # How long delivered records stay in the journal, while it is below half of its cap.
+  retention: 0s
+  checkpointInterval: 60s
+  # A Secret with a key from `handsoff audit keygen`. Without one, checkpoints are not signed.
+  signingKey: {secretName: "", key: audit.key}
+  # A Secret with keys from `handsoff audit keygen --seal`. With one, masked values are kept encrypted.
+  sealKeys: {secretName: "", key: seal.keys}
+  # A Secret whose keys the sidecar sees as files in /etc/handsoff/sinks: URLs with a password, headers, CAs.
+  sinkSecretName: ""
+  # Beside stdout. See docs/audit.md.
+  # - url: https://logs.example.com/in#headers=/etc/handsoff/sinks/headers
+  # - urlFile: database        # a key of that Secret
+  sinks: []
   # A volume for each replica, in a StatefulSet, in place of an emptyDir.
   persistence:
     enabled: false

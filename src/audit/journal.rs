@@ -8,8 +8,9 @@ use std::sync::Mutex;
 
 use jiff::Timestamp;
 
-use super::segment::Segment;
+use super::segment::{SIDECAR_PREFIX, Segment};
 use crate::record::chain::Head;
+use crate::record::signing::SigningKey;
 use crate::record::{Body, Component};
 use crate::sync::lock;
 
@@ -43,6 +44,7 @@ struct Writer {
     open: Option<(File, u64)>,
     /// Records that no `gap` accounts for yet, and when the first was lost.
     unaccounted: Option<(u64, Timestamp)>,
+    is_dirty: bool,
     tally: Tally,
 }
 
@@ -50,7 +52,8 @@ impl Journal {
     /// Begins a new stream. The folder's segments may take `cap` bytes in all.
     pub fn begin(folder: &Path, cap: u64, cluster: &str, component: Component) -> io::Result<Self> {
         std::fs::create_dir_all(folder)?;
-        let head = Head::begin(new_id());
+        let head =
+            Head::begin(if component == Component::Sidecar { SIDECAR_PREFIX.to_owned() + &new_id() } else { new_id() });
         let mut writer = Writer {
             folder: folder.into(),
             cap,
@@ -58,11 +61,12 @@ impl Journal {
             head,
             open: None,
             unaccounted: None,
+            is_dirty: false,
             tally: Tally::default(),
         };
         writer.measure();
         let start = Body::Start { component, version: env!("CARGO_PKG_VERSION").into(), host: host_name() };
-        match writer.append(new_id(), start) {
+        match writer.append(new_id(), start, None) {
             // A full disk may empty again; a folder that cannot be written is a mistake to report now.
             Err(error) if !matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
                 Err(error)
@@ -73,11 +77,15 @@ impl Journal {
 
     /// Never fails and never waits for space: what cannot be kept is counted, and a `gap` record follows.
     pub fn append_as(&self, id: String, body: Body) -> bool {
-        lock(&self.0).append(id, body).is_ok()
+        lock(&self.0).append(id, body, None).is_ok()
     }
 
     pub fn append(&self, body: Body) -> bool {
         self.append_as(new_id(), body)
+    }
+
+    pub fn append_signed(&self, body: Body, key: Option<&SigningKey>) -> bool {
+        lock(&self.0).append(new_id(), body, key).is_ok()
     }
 
     /// To be called every second or so: notices freed space, writes a pending `gap`, and syncs to disk.
@@ -86,13 +94,21 @@ impl Journal {
             let mut writer = lock(&self.0);
             writer.measure();
             let _ = writer.account_for_losses();
-            (writer.open.as_ref().and_then(|(file, _)| file.try_clone().ok()), writer.tally.clone())
+            let is_dirty = std::mem::replace(&mut writer.is_dirty, false);
+            (
+                writer.open.as_ref().filter(|_| is_dirty).and_then(|(file, _)| file.try_clone().ok()),
+                writer.tally.clone(),
+            )
         };
         // Outside the lock: a slow disk must not hold up admission.
         if let Some(Err(error)) = file.map(|file| file.sync_data()) {
             tracing::warn!(%error, "the journal could not be synced to disk");
         }
         tally
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        lock(&self.0).folder.clone()
     }
 
     pub fn tally(&self) -> Tally {
@@ -115,8 +131,8 @@ impl Writer {
         }
     }
 
-    fn append(&mut self, id: String, body: Body) -> io::Result<()> {
-        self.account_for_losses().and_then(|()| self.write(id, body)).inspect_err(|error| {
+    fn append(&mut self, id: String, body: Body, key: Option<&SigningKey>) -> io::Result<()> {
+        self.account_for_losses().and_then(|()| self.write(id, body, key)).inspect_err(|error| {
             self.unaccounted.get_or_insert((0, Timestamp::now())).0 += 1;
             self.tally.lost += 1;
             self.tally.trouble = Some(error.to_string());
@@ -127,7 +143,11 @@ impl Writer {
         if let Some((lost, since)) = self.unaccounted {
             // Only once a record of any size fits again, or the last free bytes would fill up with gaps.
             self.require_room(crate::record::LONGEST_LINE as u64)?;
-            self.write(new_id(), Body::Gap { lost, since, cause: self.tally.trouble.clone().unwrap_or_default() })?;
+            self.write(
+                new_id(),
+                Body::Gap { lost, since, cause: self.tally.trouble.clone().unwrap_or_default() },
+                None,
+            )?;
             (self.unaccounted, self.tally.trouble) = (None, None);
         }
         Ok(())
@@ -142,8 +162,12 @@ impl Writer {
         Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the journal has reached its cap"))
     }
 
-    fn write(&mut self, id: String, body: Body) -> io::Result<()> {
-        let (line, head) = self.head.extend(id, Timestamp::now(), &self.cluster, body);
+    fn write(&mut self, id: String, body: Body, key: Option<&SigningKey>) -> io::Result<()> {
+        let mut record = self.head.next(id, Timestamp::now(), &self.cluster, body);
+        if let Some(key) = key {
+            record.sign(key);
+        }
+        let (line, head) = record.finish();
         self.require_room(line.len() as u64)?;
         let (file, length) = match self.open.take().filter(|(_, length)| *length < LARGEST_SEGMENT.min(self.cap / 8)) {
             Some(open) => open,
@@ -155,7 +179,7 @@ impl Writer {
             return Err(error);
         }
         self.open = Some((file, length + line.len() as u64));
-        self.head = head;
+        (self.head, self.is_dirty) = (head, true);
         self.tally.written += 1;
         self.tally.bytes_on_disk += line.len() as u64;
         Ok(())

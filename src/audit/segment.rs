@@ -1,7 +1,14 @@
 //! The journal's files: `STREAM_FIRSTSEQ.jsonl`. Stream ids sort by time, so names sort in the order of writing.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use crate::record::LONGEST_LINE;
+
+/// Begins the ids of the sidecar's own streams, and sorts them after those that they vouch for.
+pub const SIDECAR_PREFIX: &str = "sidecar-";
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Segment {
@@ -19,6 +26,10 @@ impl Segment {
         folder.join(self.name())
     }
 
+    pub fn is_sidecars(&self) -> bool {
+        self.stream.starts_with(SIDECAR_PREFIX)
+    }
+
     /// Oldest first. Other files are left alone.
     pub fn list(folder: &Path) -> io::Result<Vec<Self>> {
         let read = |entry: std::fs::DirEntry| {
@@ -26,13 +37,23 @@ impl Segment {
             let (stream, first_seq) = name.to_str()?.strip_suffix(".jsonl")?.rsplit_once('_')?;
             Some(Self { stream: stream.into(), first_seq: first_seq.parse().ok()?, size: entry.metadata().ok()?.len() })
         };
-        let mut segments: Vec<_> = std::fs::read_dir(folder)?.flatten().filter_map(read).collect();
+        // Names first and sizes after: a segment that has a successor in the list is then listed at its final size.
+        let entries: Vec<_> = std::fs::read_dir(folder)?.flatten().collect();
+        let mut segments: Vec<_> = entries.into_iter().filter_map(read).collect();
         segments.sort();
         Ok(segments)
     }
 
     /// A writer holds a lock on its open segment, and the kernel drops that however the writer ends.
     pub fn is_being_written(&self, folder: &Path) -> bool {
-        std::fs::File::open(self.path(folder)).is_ok_and(|file| file.try_lock_shared().is_err())
+        File::open(self.path(folder)).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
+    /// The last whole line, if there is one.
+    pub fn last_line(&self, folder: &Path) -> Option<Vec<u8>> {
+        let length = self.size.min(2 * (LONGEST_LINE as u64 + 1));
+        let mut tail = vec![0; usize::try_from(length).ok()?];
+        File::open(self.path(folder)).ok()?.read_exact_at(&mut tail, self.size - length).ok()?;
+        tail.rsplit(|&byte| byte == b'\n').nth(1).map(<[u8]>::to_vec)
     }
 }

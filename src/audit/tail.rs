@@ -1,6 +1,6 @@
 //! Follows the journal from a durable cursor.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -23,6 +23,7 @@ impl Batch {
 }
 
 /// How far one reader has come in each segment.
+#[derive(Clone)]
 pub struct Cursor {
     folder: PathBuf,
     file: PathBuf,
@@ -37,6 +38,10 @@ impl Cursor {
         Self { folder: folder.into(), file, offsets }
     }
 
+    pub fn exists_in(folder: &Path) -> io::Result<bool> {
+        Ok(std::fs::read_dir(folder)?.flatten().any(|entry| entry.path().extension().is_some_and(|it| it == "cursor")))
+    }
+
     fn offset(&self, segment: &Segment) -> u64 {
         self.offsets.get(&segment.name()).copied().unwrap_or(0)
     }
@@ -49,25 +54,33 @@ impl Cursor {
         segments.iter().map(|segment| segment.size.saturating_sub(self.offset(segment))).sum()
     }
 
-    pub fn next_batch(&mut self) -> io::Result<Option<Batch>> {
-        let segments = Segment::list(&self.folder)?;
-        let names: Vec<_> = segments.iter().map(Segment::name).collect();
-        self.offsets.retain(|name, _| names.binary_search(name).is_ok());
-        for segment in segments.iter().filter(|segment| !self.has_taken(segment)) {
-            // Asked before reading: a line that is torn now may be whole by the time the writer is gone.
-            let is_finished = !segment.is_being_written(&self.folder);
-            let (offset, mut lines) = (self.offset(segment), Vec::new());
-            let mut file = File::open(segment.path(&self.folder))?;
-            file.seek(SeekFrom::Start(offset))?;
-            let read = file.take(LARGEST_BATCH).read_to_end(&mut lines)?;
-            lines.truncate(lines.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1));
-            // A torn last line was never answered, so nothing is lost by stepping over it.
-            let taken = if lines.is_empty() && is_finished { read } else { lines.len() };
-            if taken > 0 {
-                return Ok(Some(Batch { lines, segment: segment.name(), end: offset + taken as u64 }));
-            }
+    /// The segments to deliver next, in order, each up to its size now.
+    pub fn due(&mut self) -> io::Result<Vec<Segment>> {
+        // Checkpoints are measured first and delivered last, so that none overtakes a record that it names.
+        let checkpoints = Segment::list(&self.folder)?.into_iter().filter(Segment::is_sidecars);
+        let mut segments = Segment::list(&self.folder)?;
+        let names: BTreeSet<_> = segments.iter().map(Segment::name).collect();
+        self.offsets.retain(|name, _| names.contains(name));
+        segments.retain(|segment| !segment.is_sidecars());
+        segments.extend(checkpoints.filter(|segment| names.contains(&segment.name())));
+        Ok(segments)
+    }
+
+    pub fn next_batch(&self, segment: &Segment) -> io::Result<Option<Batch>> {
+        if self.has_taken(segment) {
+            return Ok(None);
         }
-        Ok(None)
+        // Asked before reading: a line that is torn now may be whole by the time the writer is gone.
+        let is_closed = !segment.is_being_written(&self.folder);
+        let (offset, mut lines) = (self.offset(segment), Vec::new());
+        let mut file = File::open(segment.path(&self.folder))?;
+        let is_finished = is_closed && file.metadata()?.len() == segment.size;
+        file.seek(SeekFrom::Start(offset))?;
+        let read = file.take(LARGEST_BATCH.min(segment.size - offset)).read_to_end(&mut lines)?;
+        lines.truncate(lines.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1));
+        // A torn last line was never answered, so nothing is lost by stepping over it.
+        let taken = if lines.is_empty() && is_finished { read } else { lines.len() };
+        Ok((taken > 0).then(|| Batch { lines, segment: segment.name(), end: offset + taken as u64 }))
     }
 
     /// On a full disk the cursor still moves in memory, so that delivered segments can be removed.

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -16,11 +17,26 @@ pub enum Format {
 #[error("stdout was closed")]
 pub struct ReaderLeft;
 
-pub fn print(text: &str) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+fn write(mut to: impl Write, text: &str) -> anyhow::Result<()> {
+    match to.write_all(text.as_bytes()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         outcome => Ok(outcome?),
     }
+}
+
+pub fn print(text: &str) -> anyhow::Result<()> {
+    write(std::io::stdout(), text)
+}
+
+/// Colours are kept only for a terminal, and not with `NO_COLOR`.
+pub fn print_styled(text: &str) -> anyhow::Result<()> {
+    write(anstream::stdout(), text)
+}
+
+/// On stderr, and only if that is a terminal.
+pub fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 impl Format {

@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::Context;
 use jiff::Timestamp;
 use tokio::net::TcpListener;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::target::ClusterFlags;
-use super::{Outcome, daemon};
+use super::{Outcome, daemon, key_ring};
 use crate::audit::journal::Journal;
 use crate::cluster::Cluster;
 use crate::health::Health;
@@ -21,6 +22,7 @@ use crate::metrics::Metrics;
 use crate::mirror::Mirror;
 use crate::policy::Span;
 use crate::policy_file::{Loaded, PolicyFile};
+use crate::record::checkpoint::Checkpoint;
 use crate::record::{Body, Component};
 use crate::replica::certificates::SelfManaged;
 use crate::replica::events::Events;
@@ -28,7 +30,6 @@ use crate::replica::registration::Registration;
 use crate::replica::status_map::StatusMap;
 use crate::tls::{self, ServingCertificate};
 use crate::webhook::{self, Webhook, admin};
-use tokio::sync::Notify;
 
 /// Run the admission webhook
 #[derive(clap::Args)]
@@ -60,6 +61,9 @@ pub struct Flags {
     /// The most that the journal may take on disk; beyond it, records are counted and dropped
     #[arg(long, env = "HANDSOFF_AUDIT_CAP", default_value = "256Mi", value_parser = daemon::size, value_name = "SIZE")]
     audit_cap: u64,
+    /// Keep masked values encrypted with these keys, reloaded on change: a file, or `secret://NAMESPACE/NAME/KEY`
+    #[arg(long, env = "HANDSOFF_SEAL_KEYS", value_name = "PLACE")]
+    seal_keys: Option<String>,
     /// How long to keep serving after SIGTERM, while the Service forgets this replica
     #[arg(long, env = "HANDSOFF_SHUTDOWN_DELAY", default_value = "5s", value_parser = daemon::pause, value_name = "DURATION")]
     shutdown_delay: Duration,
@@ -134,6 +138,7 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
     let client_authority = flags.client_ca.as_deref().map(tls::files::read).transpose().context("--client-ca")?;
     let tls = Arc::new(Arc::clone(&certificate).server_config(client_authority.as_deref()).context("--client-ca")?);
     let cluster = cluster_flags.connect().await?;
+    let ring = key_ring::follow(flags.seal_keys, cluster_flags, &health).await?;
     let listener = TcpListener::bind(flags.listen).await.with_context(|| format!("--listen {}", flags.listen))?;
     let admin_listener = TcpListener::bind(flags.admin_listen)
         .await
@@ -151,6 +156,7 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
         metrics: Metrics::default(),
         intake: Intake::default(),
         folder: Mutex::default(),
+        ring,
         suspects: Mutex::default(),
         leaving: leaving.clone(),
     });
@@ -173,7 +179,7 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
     stop.cancel();
     serving.await?;
     webhook.close_folds(Timestamp::MAX);
-    journal.append(Body::Stop {});
+    journal.append(Body::Stop(Checkpoint::default()));
     journal.maintain();
     if let Some(map) = status_map {
         let _ = tokio::time::timeout(Duration::from_secs(2), map.post(None)).await;

@@ -16,7 +16,7 @@ use crate::resource::catalog::{Catalog, Scope};
 
 const LARGEST_DUMP_FILE: u64 = 512 << 20;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]

@@ -18,6 +18,7 @@ pub struct Scene {
     pub request: Value,
     /// Kinds that the caller may not read.
     pub hidden: &'static [&'static str],
+    pub ring: Option<crate::record::seal::KeyRing>,
 }
 
 pub struct Heard {
@@ -58,7 +59,7 @@ impl Scene {
             "uid": "u", "kind": {"group": group, "kind": kind}, "namespace": "shop", "operation": "UPDATE",
             "userInfo": {"username": "dev"}, "options": {"fieldManager": "kubectl-edit"}, "oldObject": object, "object": changed,
         });
-        Self { policy: "mode: deny", cluster: vec![application], request, hidden: &[] }
+        Self { policy: "mode: deny", cluster: vec![application], request, hidden: &[], ring: None }
     }
 
     /// Git declares `spec.replicas`.
@@ -129,7 +130,8 @@ impl Scene {
             advice: &judge.advise(&edit, &decision),
             note: &policy.message.note,
         };
-        let record = DecisionRecord::new(&edit, &decision, None, policy.audit.values);
+        let keep = crate::record::values::Keeping { values: policy.audit.values, ring: self.ring.as_ref() };
+        let record = DecisionRecord::new(&edit, &decision, None, keep);
         Some(Heard { record, warnings: message.warnings(), denial: message.denial(Some("ID")) })
     }
 
@@ -322,7 +324,7 @@ fn a_damaged_review_is_judged_or_refused_without_an_echo() {
         if let Err(error) = Request::parse(body.as_bytes()) {
             assert!(!error.to_string().contains("CANARY"), "{error}");
             refused += 1;
-        } else if let Some(heard) = (Scene { request, cluster: scene.cluster.clone(), ..scene }).hear() {
+        } else if let Some(heard) = (Scene { request, cluster: scene.cluster.clone(), ring: None, ..scene }).hear() {
             assert!(!(heard.denial + &json!(heard.record).to_string()).contains("CANARY"));
             judged += 1;
         }

@@ -33,6 +33,20 @@ impl Pattern {
         jq::parse(text)
     }
 
+    /// Like [`Self::covers`], from a recorded path alone. Nothing where the answer depends on the object.
+    pub fn covers_pointer(&self, tokens: &[String]) -> Option<bool> {
+        let (mut tokens, mut answer) = (tokens.iter(), Some(true));
+        for part in &self.0 {
+            match part {
+                Part::Select(_) => answer = None,
+                Part::Every => drop(tokens.next()?),
+                Part::Name(name) if name == tokens.next()? => {}
+                Part::Name(_) => return Some(false),
+            }
+        }
+        answer
+    }
+
     /// Whether the change lies at or under a picked field. It must do so both before and after, or an edit could move
     /// an item into the pattern's reach by renaming or shifting it.
     pub fn covers(&self, change: &Change<'_>, roots: [Node<'_>; 2]) -> bool {

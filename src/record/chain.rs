@@ -3,10 +3,11 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::signing::SigningKey;
 use super::{Body, Record, SCHEMA, bounded};
 
 /// Where a stream stands.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Head {
     pub stream: String,
     pub seq: u64,
@@ -17,9 +18,9 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes))
 }
 
-/// Over canonical JSON, so that it survives a shipper that reorders keys.
-pub fn hash_of(unhashed: &impl Serialize) -> String {
-    sha256(&serde_json_canonicalizer::to_vec(unhashed).unwrap_or_default())
+/// RFC 8785. Hashes and signatures cover this form, so that they survive a shipper that reorders keys.
+pub fn canonical(value: &impl Serialize) -> Vec<u8> {
+    serde_json_canonicalizer::to_vec(value).unwrap_or_default()
 }
 
 impl Head {
@@ -27,9 +28,8 @@ impl Head {
         Self { stream, seq: 0, hash: String::new() }
     }
 
-    /// The next record as a line, and the head after it. The caller moves on only once the line is stored.
-    pub fn extend(&self, id: String, time: Timestamp, cluster: &str, body: Body) -> (Vec<u8>, Self) {
-        let mut record = Record {
+    pub fn next(&self, id: String, time: Timestamp, cluster: &str, body: Body) -> Record {
+        Record {
             schema: SCHEMA.into(),
             id,
             time,
@@ -39,10 +39,26 @@ impl Head {
             prev: self.hash.clone(),
             body,
             hash: String::new(),
-        };
-        record.hash = hash_of(&record);
-        let mut line = serde_json::to_vec(&record).unwrap_or_default();
+        }
+    }
+}
+
+impl Record {
+    /// Only a `checkpoint` or a `stop` takes a signature.
+    pub fn sign(&mut self, key: &SigningKey) {
+        let Some(checkpoint) = self.body.checkpoint_mut() else { return };
+        checkpoint.key = key.public().id();
+        let signature = key.sign(&canonical(self));
+        if let Some(checkpoint) = self.body.checkpoint_mut() {
+            checkpoint.signature = signature;
+        }
+    }
+
+    /// The record as a line, and the head after it. The caller moves on only once the line is stored.
+    pub fn finish(mut self) -> (Vec<u8>, Head) {
+        self.hash = sha256(&canonical(&self));
+        let mut line = serde_json::to_vec(&self).unwrap_or_default();
         line.push(b'\n');
-        (line, Self { stream: record.stream, seq: record.seq, hash: record.hash })
+        (line, Head { stream: self.stream, seq: self.seq, hash: self.hash })
     }
 }

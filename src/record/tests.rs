@@ -1,5 +1,5 @@
 use jiff::SignedDuration;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::chain::{Head, sha256};
 use super::*;
@@ -10,16 +10,17 @@ fn record(values: &str, kind: &str, old: &Value, change: &Value) -> (DecisionRec
     let mut scene = Scene::new(group, kind, old, change);
     scene.policy = match values {
         "none" => "audit: {values: none}",
-        "all" => "audit: {values: all}",
+        "all" | "sealed" => "audit: {values: all}",
         _ => "{}",
     };
+    scene.ring = (values == "sealed").then(|| ring(&[1]));
     let heard = scene.hear().unwrap();
     (heard.record, heard.denial)
 }
 
 fn line(record: DecisionRecord) -> Vec<u8> {
     let head = Head { stream: "s".repeat(36), seq: u64::MAX - 1, hash: "0".repeat(64) };
-    head.extend("i".repeat(36), Timestamp::UNIX_EPOCH, &"\0".repeat(999), Body::Decision(Box::new(record))).0
+    head.next("i".repeat(36), Timestamp::UNIX_EPOCH, &"\0".repeat(999), Body::Decision(Box::new(record))).finish().0
 }
 
 #[test]
@@ -68,8 +69,9 @@ fn secrets_and_embedded_values_leave_only_paths_under_any_setting() {
             if let Some(filler) = filler {
                 pointer.assign(&mut old, filler).unwrap();
             }
-            for values in ["safe", "all"] {
-                let (record, denial) = record(values, kind, &old, &change);
+            for values in ["safe", "all", "sealed"] {
+                let (mut record, denial) = record(values, kind, &old, &change);
+                assert_eq!(ring(&[1]).unseal(&mut record), 0);
                 let said = format!("{}{denial}", json!(record));
                 assert!(!record.changes.is_empty() && !said.contains("CANARY") && !said.contains("424242"), "{said}");
             }
@@ -90,7 +92,8 @@ fn a_record_stays_under_16_kib_whatever_it_is_about() {
 
 #[test]
 fn the_hash_covers_canonical_json_and_the_line_reads_back() {
-    let (bytes, head) = Head::begin("s".into()).extend("i".into(), Timestamp::UNIX_EPOCH, "", Body::Stop {});
+    let (bytes, head) =
+        Head::begin("s".into()).next("i".into(), Timestamp::UNIX_EPOCH, "", Body::Stop(Checkpoint::default())).finish();
     let canonical = r#"{"id":"i","schema":"handsoff.dev/audit/v1","seq":1,"stream":"s","time":"1970-01-01T00:00:00.000Z","type":"stop"}"#;
     assert_eq!(serde_json::from_slice::<Record>(&bytes).unwrap().hash, sha256(canonical.as_bytes()));
     assert_eq!(head.hash, sha256(canonical.as_bytes()));
@@ -119,4 +122,23 @@ fn repeats_are_folded_into_one_record_with_a_count() {
         [Some(2)]
     );
     assert_eq!(folder.fold(&first, "5", now), None);
+}
+
+/// Each key is one byte, repeated.
+pub fn ring(keys: &[u8]) -> seal::KeyRing {
+    let lines = keys.iter().map(|&byte| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, [byte; 32]));
+    seal::KeyRing::parse(&format!("\u{feff}# keys\r\n{} # last\r\n", lines.collect::<Vec<_>>().join("\r\n"))).unwrap()
+}
+
+#[test]
+fn sealed_values_open_with_any_key_of_the_ring_and_no_other() {
+    let mut sealed =
+        record("sealed", "/ConfigMap", &json!({"data": {"a": "CANARY-old"}}), &json!({"data": {"a": "CANARY-new"}})).0;
+    assert!(!json!(sealed).to_string().contains("CANARY"));
+    assert_eq!((ring(&[2]).unseal(&mut sealed), ring(&[2, 1]).unseal(&mut sealed)), (1, 0));
+    let ChangeRecord { old, new, masked, .. } = sealed.changes.remove(0);
+    assert_eq!((old, new, masked), (Some(json!("CANARY-old")), Some(json!("CANARY-new")), false));
+    for (text, error) in [("# none", seal::RingError::Empty), ("\nc2hvcnQ=", seal::RingError::BadKey(2))] {
+        assert_eq!(seal::KeyRing::parse(text).err(), Some(error));
+    }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::seal::KeyRing;
 use super::{ChangeRecord, Op, bounded};
 use crate::diff::{Change, Segment, Step};
 use crate::json::Node;
@@ -37,6 +38,13 @@ const EMBEDDING_FIELDS: [&str; 20] = [
     "valuesContent",
     "valuesObject",
 ];
+
+#[derive(Clone, Copy)]
+pub struct Keeping<'a> {
+    pub values: Values,
+    /// With one, what `safe` masks is sealed, and is never in the clear.
+    pub ring: Option<&'a KeyRing>,
+}
 
 /// The names on the way to a value: its own field's, and the two above.
 #[derive(Clone, Copy, Default)]
@@ -133,11 +141,11 @@ impl Masker<'_> {
     }
 }
 
-/// The change with the values that may be kept, then with its path alone, for when the first does not fit.
+/// The change with all that may be kept of it, then with less and less, for when that does not fit.
 pub(super) fn renditions(
     object: &ObjectRef,
     change: &Change<'_>,
-    values: Values,
+    Keeping { values, ring }: Keeping<'_>,
 ) -> impl Iterator<Item = ChangeRecord> {
     let (before, after, path) = (change.before(), change.after(), &change.path);
     let op = match path.last().map(|step| &step.segment) {
@@ -148,7 +156,8 @@ pub(super) fn renditions(
         _ => Op::Replace,
     };
     let has_key = |step: &Step<'_>| matches!(step.segment, Segment::Item { key: Some(_), .. });
-    let created = path.iter().position(|step| step.old.is_absent()).filter(|at| at + 1 < path.len());
+    let created =
+        path.iter().position(|step| step.old.is_absent() || step.old.raw() == "{}").filter(|at| at + 1 < path.len());
     let bare = ChangeRecord {
         op,
         path: bounded(&path.pointer(), 1024),
@@ -158,16 +167,25 @@ pub(super) fn renditions(
         old: None,
         new: None,
         masked: true,
+        sealed: None,
     };
     let may_keep = values != Values::None && before.raw().len() + after.raw().len() <= LONGEST_VALUE;
-    let full = locate(object, change).ok().filter(|_| may_keep).map(|names| {
-        let mut masker = Masker { object, values, masked: false };
-        let [old, new] = [before, after].map(|node| node.is_present().then(|| masker.keep(node, names, 0)));
-        let keys = path.iter().filter_map(|step| match step.segment {
-            Segment::Item { key, .. } => Some(key.and_then(|key| key.to_value(step.either())).unwrap_or_default()),
-            Segment::Field(_) => None,
-        });
-        ChangeRecord { old, new, keys: keys.collect(), masked: masker.masked, ..bare.clone() }
+    let names = locate(object, change).ok().filter(|_| may_keep);
+    let with = |values| {
+        names.map(|names| {
+            let mut masker = Masker { object, values, masked: false };
+            let [old, new] = [before, after].map(|node| node.is_present().then(|| masker.keep(node, names, 0)));
+            let keys = path.iter().filter_map(|step| match step.segment {
+                Segment::Item { key, .. } => Some(key.and_then(|key| key.to_value(step.either())).unwrap_or_default()),
+                Segment::Field(_) => None,
+            });
+            ChangeRecord { old, new, keys: keys.collect(), masked: masker.masked, ..bare.clone() }
+        })
+    };
+    let plain = with(if ring.is_some() { Values::Safe } else { values });
+    let sealed = ring.zip(plain.as_ref()).and_then(|(ring, plain)| {
+        let unmasked = with(Values::All).filter(|unmasked| unmasked != plain)?;
+        Some(ChangeRecord { sealed: Some(ring.seal(unmasked)?), ..plain.clone() })
     });
-    full.into_iter().chain([bare])
+    [sealed, plain, Some(bare)].into_iter().flatten()
 }

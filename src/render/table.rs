@@ -15,3 +15,14 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count().min(WIDEST)).max().unwrap_or(0));
     rows.iter().map(|cells| row(cells, &widths)).collect()
 }
+
+/// One line of CSV in which no cell is a formula to a spreadsheet.
+pub fn csv_row(cells: &[impl AsRef<str>]) -> String {
+    let inert = |cell: &str| {
+        let cell = printable(cell);
+        if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
+    };
+    let mut writer = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
+    let _ = writer.write_record(cells.iter().map(|cell| inert(cell.as_ref())));
+    String::from_utf8(writer.into_inner().unwrap_or_default()).unwrap_or_default()
+}

@@ -40,7 +40,7 @@ impl Events {
 
     /// Past the rate limits an Event is dropped: the record is what counts. It names no manager, since whoever reads
     /// Events need not be allowed to read that.
-    pub fn announce(&self, record: &DecisionRecord, version: &str, id: &str) {
+    pub fn announce(&self, record: &DecisionRecord, id: &str) {
         let (object, key) = (&record.object.reference, (record.object.reference.clone(), record.action));
         if record.action < Verdict::Warn || self.recent.contains_key(&key) {
             return;
@@ -52,8 +52,8 @@ impl Events {
         } else {
             ("HandEditWarned", "allowed with a warning")
         };
-        let api_version =
-            if object.group.is_empty() { version.to_owned() } else { format!("{}/{version}", object.group) };
+        let version = &record.request.version;
+        let api_version = if object.group.is_empty() { version.clone() } else { format!("{}/{version}", object.group) };
         let now = format!("{:.0}", jiff::Timestamp::now());
         place.send(json!({
             "metadata": {"name": format!("handsoff.{id}"), "namespace": if object.namespace.is_empty() { "default" } else { &object.namespace }},

@@ -8,6 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::routing::get;
 
 use super::Webhook;
+use crate::audit::deliveries::Deliveries;
 use crate::audit::journal::host_name;
 use crate::health::{Component, Condition, Health, Hint, Status};
 use crate::ownership::ListState;
@@ -54,7 +55,14 @@ impl Admin {
             ),
         };
         self.health.report(journal);
-        self.health.components()
+        let mut components = self.health.components();
+        components
+            .extend(self.deliveries().iter().flat_map(|deliveries| deliveries.components(jiff::Timestamp::now())));
+        components
+    }
+
+    fn deliveries(&self) -> Option<Deliveries> {
+        Deliveries::read(&self.webhook.journal.folder())
     }
 
     pub fn status(&self) -> Status {
@@ -82,6 +90,10 @@ impl Admin {
         metrics.records_lost.inner().store(tally.lost, Ordering::Relaxed);
         metrics.journal_bytes.set(tally.bytes_on_disk.cast_signed());
         metrics.certificate_expiry.set(self.certificate.expiry().map_or(0, jiff::Timestamp::as_second));
+        metrics.sink_backlog.clear();
+        for (name, delivery) in self.deliveries().into_iter().flat_map(|deliveries| deliveries.sinks) {
+            metrics.sink_backlog.get_or_create(&vec![("sink", name)]).set(delivery.backlog.cast_signed());
+        }
         metrics.components.clear();
         for Component { name, state, .. } in self.components() {
             metrics.components.get_or_create(&vec![("component", name)]).set((state == Condition::Up).into());

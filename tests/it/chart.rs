@@ -38,7 +38,16 @@ pub fn await_denial(plane: &Plane) {
 fn helm_installs_upgrades_and_uninstalls_a_working_guard() {
     let plane = Plane::start().with_controllers();
     with_one_member(&plane);
-    install(&plane, &json!({"networkPolicy": {"enabled": true}}));
+    let collector = crate::testbed::sinks::Collector::start(&plane.sandbox, &plane.authority);
+    let url = collector.url().replace("=headers", "=/etc/handsoff/sinks/headers");
+    let keys = "handsoff audit keygen --out audit.key && handsoff audit keygen --seal --out seal.keys && kubectl create ns handsoff";
+    plane.ok(
+        ADMIN,
+        &format!("{keys} && kubectl -n handsoff create secret generic keys --from-file audit.key,seal.keys,headers"),
+    );
+    let secret = json!({"secretName": "keys"});
+    let audit = json!({"signingKey": secret, "sealKeys": secret, "sinkSecretName": "keys", "sinks": [{"url": url}]});
+    install(&plane, &json!({"networkPolicy": {"enabled": true}, "audit": audit}));
     let pods = Node::start(&plane).run::<2>();
     await_denial(&plane);
     let made: usize = pods.iter().map(|pod| pod.log().matches("made a new certificate authority").count()).sum();
@@ -95,6 +104,13 @@ fn helm_installs_upgrades_and_uninstalls_a_working_guard() {
     plane.ok(DEV, "helm uninstall handsoff -n handsoff");
     assert_eq!(plane.ok(DEV, "kubectl get validatingwebhookconfigurations,clusterroles,secrets,cm -A -l app.kubernetes.io/name=handsoff -o name"), "");
     until("edits pass in silence", || plane.sh(DEV, EDIT).stderr.is_empty());
+    drop(pods.map(crate::testbed::node::Pod::delete));
+    let collected = collector.received.lock().unwrap().clone();
+    let integrity = plane.pipe(DEV, "handsoff audit verify - --key audit.key.pub -o json", &collected).json();
+    assert!(
+        integrity["counts"].as_object().unwrap().keys().eq(["blind"]) && collected.contains(r#""sealed":"#),
+        "{integrity:#}"
+    );
 }
 
 #[test]

@@ -93,12 +93,12 @@ fn guarding_outlasts_api_server_restarts_an_expired_watch_and_withdrawn_rights()
             CONTROLLER,
             &synced(&plane, "shop", &names.iter().map(|name| config_map("shop", name)).collect::<Vec<_>>(), &json!({}))
                 .to_string(),
-        )
+        );
     };
     let await_members = |count| {
         until("the index has caught up", || {
             pod.admin("/metrics").unwrap().contains(&format!("handsoff_members {count}\n"))
-        })
+        });
     };
 
     // The API server comes back knowing nothing older than the change that the frozen replica missed.
@@ -172,7 +172,7 @@ fn each_limit_refuses_clearly_and_a_flood_stays_within_the_charts_memory() {
         for body in flood.iter().cycle().take(24) {
             // One that found no room is told so while it is still sending, and may see only the closed connection.
             scope.spawn(|| {
-                assert!(outcome(body).ok().is_none_or(|outcome| outcome == "false" || outcome.starts_with(['4', '5'])))
+                assert!(outcome(body).ok().is_none_or(|outcome| outcome == "false" || outcome.starts_with(['4', '5'])));
             });
         }
     });

@@ -60,5 +60,20 @@ fn the_sidecar_resumes_where_it_was_and_steps_over_a_torn_line() {
     drop(killed);
     Journal::begin(&folder, 1 << 20, "", Component::Serve).unwrap().append(filler(3));
     deliver("123");
-    assert!(!torn.exists());
+    let _sidecar = sandbox.start("sidecar", "handsoff sidecar --audit-dir audit", &[]);
+    until("what is delivered is removed", || !torn.exists());
+}
+
+#[test]
+fn retention_keeps_delivered_records_up_to_half_of_the_cap_and_the_folder_still_verifies() {
+    let sandbox = Sandbox::new();
+    let folder = sandbox.folder.join("audit");
+    let mut sidecar =
+        sandbox.start("sidecar", "handsoff sidecar --audit-dir audit --retention 1h --audit-cap 128Ki", &[]);
+    let journal = Journal::begin(&folder, 128 << 10, "", Component::Serve).unwrap();
+    assert!((0..150).all(|number| journal.append(filler(number))));
+    until("the oldest records have gone", || journal.maintain().bytes_on_disk <= 64 << 10);
+    crate::cli::handsoff(&sandbox, "handsoff sidecar --audit-dir audit").fails(1, "another sidecar");
+    assert!(sidecar.terminate().success() && journal.maintain().bytes_on_disk > 40 << 10);
+    assert_eq!(crate::cli::handsoff(&sandbox, "handsoff audit verify audit -o json").json()["counts"]["partial"], 1);
 }

@@ -8,6 +8,7 @@
 mod testbed;
 
 mod argo;
+mod audit;
 mod chart;
 mod cli;
 mod faults;
@@ -16,4 +17,5 @@ mod launcher;
 mod project;
 mod scenarios;
 mod server;
+mod sinks;
 mod table;

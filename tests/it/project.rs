@@ -24,6 +24,11 @@ fn the_policy_schema_is_current() {
 }
 
 #[test]
+fn the_record_schema_is_current() {
+    assert_generated("docs/schemas/record.json", &handsoff::record::Record::json_schema());
+}
+
+#[test]
 fn the_charts_built_in_actors_are_current() {
     assert_generated("charts/handsoff/files/actors.json", &handsoff::actor::built_in_globs());
 }
@@ -43,7 +48,8 @@ fn schema_like(value: &Value, key: &str) -> Value {
         ("timeoutSeconds", _) => json!({"type": "integer", "minimum": 1, "maximum": 30}),
         ("replicaCount", _) => json!({"type": "integer", "minimum": 0}),
         ("maxUnavailable", _) => json!({"type": ["integer", "string"]}),
-        ("shutdownDelay" | "caLifetime" | "leafLifetime", _) => {
+        ("sinks", _) => list_of(strict(json!({"url": text, "urlFile": text}), &[])),
+        ("shutdownDelay" | "caLifetime" | "leafLifetime" | "retention" | "checkpointInterval", _) => {
             json!({"type": "string", "pattern": "^([0-9]+[hms])+$"})
         }
         ("extraOwnerKinds", _) => list_of(strict(

@@ -26,7 +26,7 @@ pub struct Guard<'a> {
     /// Prefixes its files in the sandbox.
     pub name: String,
     pub port: u16,
-    admin_port: u16,
+    pub admin_port: u16,
     flags: String,
     pub serve: Option<Process>,
     pub sidecar: Option<Process>,
@@ -79,7 +79,11 @@ impl<'a> Guard<'a> {
 
     pub fn start_sidecar(&mut self, flags: &str) {
         let line = format!("handsoff sidecar --audit-dir {}-audit {flags}", self.name);
-        self.sidecar = Some(self.plane.sandbox.start(&format!("{}-sidecar", self.name), &line, &[]));
+        let (name, sandbox) = (format!("{}-sidecar", self.name), &self.plane.sandbox);
+        let starts = || sandbox.read(&format!("{name}.log")).matches("following the journal").count();
+        let before = starts();
+        self.sidecar = Some(sandbox.start(&name, &line, &[]));
+        until("the sidecar runs", || starts() > before);
     }
 
     /// For every request, and failing closed, so that a controller that we break or a call that we lose shows.
@@ -160,12 +164,16 @@ impl<'a> Guard<'a> {
         of_type(self.journal(), "decision")
     }
 
-    /// Ends both processes in good order, and returns the whole stream.
-    pub fn stop(&mut self) -> Vec<Value> {
-        self.plane.api(ADMIN, "DELETE", &format!("{REGISTRATIONS}/testbed"), "");
+    pub fn stop_processes(&mut self) {
         for mut process in [self.serve.take(), self.sidecar.take()].into_iter().flatten() {
             assert!(process.terminate().success());
         }
+    }
+
+    /// Ends both processes in good order, and returns the whole stream.
+    pub fn stop(&mut self) -> Vec<Value> {
+        self.plane.api(ADMIN, "DELETE", &format!("{REGISTRATIONS}/testbed"), "");
+        self.stop_processes();
         self.stream()
     }
 }

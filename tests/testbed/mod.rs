@@ -11,3 +11,4 @@ pub mod https;
 pub mod node;
 pub mod plane;
 pub mod sandbox;
+pub mod sinks;

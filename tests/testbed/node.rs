@@ -111,7 +111,7 @@ fn relay(mut from: TcpStream, mut to: TcpStream) {
 }
 
 impl Pod<'_> {
-    /// Writes the ConfigMaps and Secrets as they are now.
+    /// Writes the `ConfigMaps` and Secrets as they are now.
     pub fn mount_volumes(&self) {
         for volume in list(&self.spec["volumes"]) {
             let (kind, source) = match (volume["configMap"]["name"].as_str(), volume["secret"]["secretName"].as_str()) {

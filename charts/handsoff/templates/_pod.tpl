@@ -16,6 +16,7 @@ securityContext:
 {{- define "handsoff.pod" -}}
 {{- $name := include "handsoff.fullname" . -}}
 {{- $certificates := .Values.certificates -}}
+{{- $audit := .Values.audit -}}
 metadata:
   labels:
     {{- include "handsoff.labels" . | nindent 4 }}
@@ -55,10 +56,26 @@ spec:
       args:
         - sidecar
         - --audit-dir=/var/lib/handsoff
+        - --audit-cap={{ int $audit.capMiB }}Mi
+        - --retention={{ $audit.retention }}
+        - --checkpoint-interval={{ $audit.checkpointInterval }}
+        {{- if $audit.signingKey.secretName }}
+        - --signing-key=/etc/handsoff/signing/{{ $audit.signingKey.key }}
+        {{- end }}
+        {{- range $audit.sinks }}
+        {{- if and .urlFile (not $audit.sinkSecretName) }}{{ fail "a sink's urlFile needs audit.sinkSecretName" }}{{ end }}
+        - {{ printf "--sink=%s" (.url | default (printf "@/etc/handsoff/sinks/%s" (.urlFile | default ""))) | quote }}
+        {{- end }}
       resources:
         {{- toYaml .Values.sidecarResources | nindent 8 }}
       volumeMounts:
         - {name: journal, mountPath: /var/lib/handsoff}
+        {{- if $audit.signingKey.secretName }}
+        - {name: signing, mountPath: /etc/handsoff/signing, readOnly: true}
+        {{- end }}
+        {{- if $audit.sinkSecretName }}
+        - {name: sinks, mountPath: /etc/handsoff/sinks, readOnly: true}
+        {{- end }}
   containers:
     - name: webhook
       {{- include "handsoff.container" . | nindent 6 }}
@@ -69,6 +86,9 @@ spec:
         - --policy=/etc/handsoff/policy/policy.yaml
         - --audit-dir=/var/lib/handsoff
         - --audit-cap={{ int .Values.audit.capMiB }}Mi
+        {{- if $audit.sealKeys.secretName }}
+        - --seal-keys=/etc/handsoff/seal/{{ $audit.sealKeys.key }}
+        {{- end }}
         - --shutdown-delay={{ .Values.webhook.shutdownDelay }}
         - --namespace={{ .Release.Namespace }}
         - --registration={{ $name }}
@@ -101,6 +121,9 @@ spec:
       volumeMounts:
         - {name: journal, mountPath: /var/lib/handsoff}
         - {name: policy, mountPath: /etc/handsoff/policy, readOnly: true}
+        {{- if $audit.sealKeys.secretName }}
+        - {name: seal, mountPath: /etc/handsoff/seal, readOnly: true}
+        {{- end }}
         {{- if ne $certificates.mode "selfManaged" }}
         - {name: tls, mountPath: /etc/handsoff/tls, readOnly: true}
         {{- end }}
@@ -110,6 +133,12 @@ spec:
   volumes:
     - name: policy
       configMap: {name: {{ $name }}-policy}
+    {{- range $volume, $secret := dict "signing" $audit.signingKey.secretName "seal" $audit.sealKeys.secretName "sinks" $audit.sinkSecretName }}
+    {{- if $secret }}
+    - name: {{ $volume }}
+      secret: {secretName: {{ $secret | quote }}}
+    {{- end }}
+    {{- end }}
     {{- if not .Values.audit.persistence.enabled }}
     - name: journal
       emptyDir: {sizeLimit: {{ include "handsoff.journalSize" . }}}

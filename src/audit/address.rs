@@ -1,0 +1,57 @@
+//! The URL of a sink or a store. It may hold credentials, so neither it nor any part of it is ever shown in an error.
+
+use std::collections::BTreeMap;
+
+use percent_encoding::percent_decode_str;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AddressError {
+    #[error("the URL must begin with http://, https:// or postgres://")]
+    Scheme,
+    #[error("the URL cannot be read; characters such as @, / or # in a password must be percent-encoded")]
+    Malformed,
+    #[error("after #, a URL takes only {0}; a # in a password must be written %23")]
+    Option(&'static str),
+    #[error("a sink's name has only letters, digits and hyphens, and is not stdout")]
+    Name,
+    #[error("{0}: {1}")]
+    File(String, std::io::Error),
+}
+
+pub struct Address {
+    pub url: String,
+    /// From the fragment, which is never sent.
+    pub options: BTreeMap<String, String>,
+}
+
+pub fn is_postgres(text: &str) -> bool {
+    text.starts_with("postgres://") || text.starts_with("postgresql://")
+}
+
+/// `text`, or for `@FILE` what the file holds, which keeps a URL out of the process list.
+pub fn expand(text: &str) -> Result<String, AddressError> {
+    let Some(path) = text.strip_prefix('@') else { return Ok(text.into()) };
+    let content = std::fs::read_to_string(path).map_err(|error| AddressError::File(path.into(), error))?;
+    Ok(content.trim_start_matches('\u{feff}').trim().into())
+}
+
+pub fn pairs(text: &str) -> impl Iterator<Item = (&str, String)> {
+    let pairs = text.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    pairs.map(|(key, value)| (key, percent_decode_str(value).decode_utf8_lossy().into_owned()))
+}
+
+impl Address {
+    /// `known` lists the options that may be given, separated by commas.
+    pub fn parse(text: &str, known: &'static str) -> Result<Self, AddressError> {
+        let (url, fragment) = text.split_once('#').unwrap_or((text, ""));
+        let options: BTreeMap<_, _> = pairs(fragment).map(|(key, value)| (key.to_owned(), value)).collect();
+        // An @ after the host shows a password that was cut at a / or ?, and would be taken for the host.
+        let after_host = url.split_once("://").and_then(|(_, rest)| rest.split_once(['/', '?']));
+        if after_host.is_some_and(|(host, rest)| !host.contains('@') && host.contains(':') && rest.contains('@')) {
+            return Err(AddressError::Malformed);
+        } else if options.keys().any(|key| !known.split(", ").any(|known| known == key)) {
+            return Err(AddressError::Option(known));
+        }
+        Ok(Self { url: url.into(), options })
+    }
+}

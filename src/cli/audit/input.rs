@@ -1,0 +1,174 @@
+//! Reads records from files, folders, stdin and PostgreSQL alike.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use indicatif::ProgressBar;
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use crate::audit::address::{self, Address};
+use crate::audit::store::Store;
+use crate::auditor::lines::{self, Find};
+use crate::cli::target::{files_under, open};
+use crate::cli::{Usage, output};
+
+const EXTENSIONS: [&str; 7] = ["jsonl", "ndjson", "json", "log", "txt", "out", "gz"];
+/// Far beyond any record. A longer line is some other program's, and is passed over.
+const LONGEST_LINE: u64 = 4 << 20;
+
+#[derive(clap::Args)]
+pub struct Sources {
+    /// A file (plain or gzip), a folder, - for stdin, a postgres:// URL, or @FILE that holds one
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<String>,
+}
+
+enum Source {
+    Path(PathBuf),
+    Store { store: Box<Store>, arrival: i64 },
+}
+
+pub type Each<'a> = dyn FnMut(Map<String, Value>) -> anyhow::Result<()> + 'a;
+
+pub struct Input {
+    sources: Vec<Source>,
+    since: Option<Timestamp>,
+    /// When following, how far each file has been read, by device and inode so that a rotation is no new file.
+    offsets: Option<HashMap<(u64, u64), u64>>,
+    pub progress: ProgressBar,
+    records: u64,
+    pub damaged: u64,
+}
+
+/// Calls `each` with every line, unpacking gzip. Returns how many bytes of a plain input were taken.
+pub fn read_lines(
+    input: impl Read,
+    waits_for_line_end: bool,
+    mut each: impl FnMut(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<Option<u64>> {
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    let is_gzip = input.fill_buf()?.starts_with(b"\x1f\x8b");
+    let mut input: Box<dyn BufRead> =
+        if is_gzip { Box::new(BufReader::new(flate2::bufread::MultiGzDecoder::new(input))) } else { Box::new(input) };
+    let (mut line, mut taken) = (Vec::new(), 0);
+    while (&mut input).take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        if line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n") {
+            taken += input.skip_until(b'\n')? as u64;
+        } else if line.ends_with(b"\n") || !waits_for_line_end || is_gzip {
+            each(&String::from_utf8_lossy(&line))?;
+        } else {
+            break;
+        }
+        taken += line.len() as u64;
+        line.clear();
+    }
+    Ok(Some(taken).filter(|_| !is_gzip))
+}
+
+impl Input {
+    /// A store may leave out what lies before `since`.
+    pub fn open(sources: &Sources, since: Option<Timestamp>) -> anyhow::Result<Self> {
+        let open = |given: &String| {
+            let text = address::expand(given)?;
+            if address::is_postgres(&text) {
+                Ok(Source::Store { store: Box::new(Store::new(&Address::parse(&text, "name")?)?), arrival: 0 })
+            } else if text.contains("://") || text != *given {
+                anyhow::bail!(Usage("a source that is a URL must begin with postgres://".into()))
+            } else {
+                Ok(Source::Path(text.into()))
+            }
+        };
+        let sources = sources.sources.iter().map(open).collect::<anyhow::Result<_>>()?;
+        let progress = output::progress("{spinner} {human_pos} records read");
+        Ok(Self { sources, since, offsets: None, progress, records: 0, damaged: 0 })
+    }
+
+    pub fn read_all(&mut self, each: &mut Each<'_>) -> anyhow::Result<()> {
+        self.read(each)?;
+        let is_narrowed =
+            self.since.is_some() && self.sources.iter().any(|source| matches!(source, Source::Store { .. }));
+        anyhow::ensure!(
+            self.records > 0 || is_narrowed,
+            "the input holds no audit record; it must be UTF-8, with one on each line"
+        );
+        Ok(())
+    }
+
+    /// Reads what has come since the last call. False once nothing more can come.
+    pub fn follow(&mut self, each: &mut Each<'_>) -> anyhow::Result<bool> {
+        self.offsets.get_or_insert_default();
+        self.read(each)?;
+        self.sources.retain(|source| !matches!(source, Source::Path(path) if path == Path::new("-")));
+        Ok(!self.sources.is_empty())
+    }
+
+    fn read(&mut self, each: &mut Each<'_>) -> anyhow::Result<()> {
+        let Self { sources, since, offsets, progress, records, damaged } = self;
+        let mut take = |line: &str| {
+            let mut outcome = Ok(());
+            lines::find(line, |find| match find {
+                Find::Damaged => *damaged += 1,
+                Find::Record(record) if outcome.is_ok() => (*records, outcome) = (*records + 1, each(record)),
+                Find::Record(_) => {}
+            });
+            if *records % 4096 == 0 && *records > 0 {
+                progress.set_position(*records);
+            }
+            outcome
+        };
+        for source in sources {
+            match source {
+                Source::Store { store, arrival } => loop {
+                    let page =
+                        store.page(arrival, *since).with_context(|| format!("PostgreSQL at {}", store.location().0))?;
+                    page.iter().try_for_each(|line| take(line))?;
+                    if page.is_empty() {
+                        break;
+                    }
+                },
+                Source::Path(path) => {
+                    for file in files_under(path, &EXTENSIONS)? {
+                        let outcome = read_file(&file, offsets.as_mut(), &mut take);
+                        // The sidecar removes segments, and a rotation renames files, while they are being listed.
+                        let is_gone = |error: &anyhow::Error| {
+                            error
+                                .downcast_ref::<io::Error>()
+                                .is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
+                        };
+                        if !(file != *path && outcome.as_ref().is_err_and(is_gone)) {
+                            outcome.with_context(|| file.display().to_string())?;
+                        }
+                    }
+                }
+            }
+        }
+        progress.finish_and_clear();
+        Ok(())
+    }
+}
+
+fn read_file(
+    path: &Path,
+    offsets: Option<&mut HashMap<(u64, u64), u64>>,
+    each: impl FnMut(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let Some(offsets) = offsets.filter(|_| path.is_file()) else {
+        return read_lines(open(path)?, false, each).map(drop);
+    };
+    let mut file = std::fs::File::open(path)?;
+    let metadata = file.metadata()?;
+    let offset = offsets.entry((metadata.dev(), metadata.ino())).or_default();
+    // Where no line ends just before the offset, the file was cut or its inode has been used again.
+    let mut before = [0];
+    let continues = *offset > 0 && std::os::unix::fs::FileExt::read_exact_at(&file, &mut before, *offset - 1).is_ok();
+    if *offset != metadata.len() && !(continues && before == *b"\n") {
+        *offset = 0;
+    }
+    file.seek(SeekFrom::Start(*offset))?;
+    *offset = read_lines(file, true, each)?.map_or(metadata.len(), |taken| *offset + taken);
+    Ok(())
+}
