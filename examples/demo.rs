@@ -7,10 +7,10 @@ mod testbed;
 
 use std::io::IsTerminal;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use testbed::argo::{Argo, deployment};
 use testbed::flux;
-use testbed::guard::{Guard, of_type};
+use testbed::guard::Guard;
 use testbed::plane::{DEV, Plane};
 use testbed::sandbox::{handsoff_binary, until};
 
@@ -50,7 +50,10 @@ fn main() {
         &[flux::config_map("shop", "billing")],
     );
     say("Starting the webhook in warn mode, and its audit sidecar");
-    let guard = Guard::start(&plane, "mode: warn\ncluster: demo\n");
+    plane.ok(DEV, "handsoff audit keygen --out audit.key && handsoff audit keygen --seal --out seal.keys");
+    let mut guard = Guard::replica(&plane, "guard", "mode: warn\ncluster: demo\n", "--seal-keys seal.keys");
+    guard.start_sidecar("--signing-key audit.key --checkpoint-interval 2s");
+    guard.register();
 
     walk_through(&plane, &argo, &guard);
 
@@ -104,7 +107,19 @@ fn walk_through(plane: &Plane, argo: &Argo<'_>, guard: &Guard<'_>) {
     let pod = plane.field("pods -n shop", ".items[0].metadata.name");
     show(plane, &format!("handsoff why pod/{pod} -n shop"), "via Deployment shop/web");
 
-    say("6. The sidecar's audit stream has each decision");
-    until("the sidecar has caught up", || of_type(guard.stream(), "decision").len() >= 3);
-    show(plane, r#"grep '"type":"decision"' guard-sidecar.out"#, r#""action":"deny""#);
+    say("6. In an emergency, unlock: with a reason and an end");
+    show(plane, "handsoff unlock deploy/web -n shop --for 30m --reason INC-123", "To pause it");
+    show(plane, "kubectl annotate application/shop -n argocd argocd.argoproj.io/skip-reconcile=true", "annotated");
+    show(plane, "kubectl scale deploy/web --replicas 5 -n shop", "Unlocked until");
+    show(plane, "handsoff lock deploy/web -n shop", "Locked");
+
+    say("7. `scan` shows who owns what");
+    show(plane, "handsoff scan -n shop", "SUSPENDED MANAGER");
+
+    say("8. The audit stream has each decision, is signed, and gives the follow-up commit");
+    let is_signed = |pair: &[Value]| pair[0]["event"] == "ended" && pair[1]["type"] == "checkpoint";
+    until("the sidecar has caught up", || guard.stream().windows(2).any(is_signed));
+    show(plane, "handsoff audit log guard-sidecar.out", "unlocked: INC-123");
+    show(plane, "handsoff audit verify guard-sidecar.out --key audit.key.pub", "no sign of tampering");
+    show(plane, "handsoff audit patch guard-sidecar.out --reason unlocked -o kustomize", "replicas: 5");
 }

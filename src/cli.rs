@@ -5,15 +5,17 @@ mod daemon;
 mod key_ring;
 mod output;
 mod policy;
+mod scan;
 mod serve;
 mod sidecar;
 mod status;
 mod target;
+mod unlock;
 mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::render::printable;
 
@@ -22,7 +24,7 @@ use crate::render::printable;
 #[command(
     name = "handsoff",
     version,
-    after_help = "Exit status: 0 for success, 1 for a finding or a failure, 2 for wrong usage."
+    after_help = "Examples:\n  handsoff why deploy/web -n shop\n  handsoff scan -A\n  handsoff unlock deploy/web -n shop --for 30m --reason INC-123\n\nExit status: 0 for success, 1 for a finding or a failure, 2 for wrong usage."
 )]
 struct Cli {
     #[command(flatten)]
@@ -34,6 +36,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Why(why::Flags),
+    Scan(scan::Flags),
+    Unlock(unlock::Flags),
+    Lock(unlock::LockFlags),
     Status(status::Flags),
     #[command(subcommand)]
     Audit(Box<audit::Command>),
@@ -41,6 +46,11 @@ enum Command {
     Policy(policy::Command),
     Serve(Box<serve::Flags>),
     Sidecar(sidecar::Flags),
+    /// Print a script that completes commands and flags in a shell
+    #[command(alias = "completions", after_help = "Example:\n  source <(handsoff completion bash)")]
+    Completion {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// How a command that ran to its end came out.
@@ -67,6 +77,14 @@ impl Command {
         let Shell { runtime, cluster } = shell;
         match self {
             Self::Why(flags) => runtime.block_on(why::run(flags, cluster)),
+            Self::Scan(flags) => runtime.block_on(scan::run(flags, cluster)),
+            Self::Unlock(flags) => runtime.block_on(unlock::unlock(flags, cluster)),
+            Self::Lock(flags) => runtime.block_on(unlock::lock(flags, cluster)),
+            Self::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "handsoff", &mut script);
+                output::print(&String::from_utf8_lossy(&script)).map(|()| Outcome::Success)
+            }
             Self::Status(flags) => runtime.block_on(status::run(flags, cluster)),
             Self::Audit(command) => audit::run(*command, shell),
             Self::Policy(command) => policy::run(command),
@@ -77,7 +95,11 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { cluster, command } = Cli::parse();
+    let mut arguments = std::env::args_os();
+    let is_plugin =
+        arguments.next().is_some_and(|program| std::path::Path::new(&program).ends_with("kubectl-handsoff"));
+    let name = if is_plugin { "kubectl handsoff" } else { "handsoff" };
+    let Cli { cluster, command } = Cli::parse_from(std::iter::once(name.into()).chain(arguments));
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();

@@ -6,10 +6,9 @@ mod watch;
 use std::path::Path;
 use std::time::Duration;
 
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 pub use watch::Event;
 
 use crate::json::{Document, Node};
@@ -129,28 +128,24 @@ impl Cluster {
     }
 
     /// Page by page, so that memory does not grow with the cluster.
-    pub async fn list(&self, api: &ApiKind, query: Query<'_>, mut each: impl FnMut(Node<'_>)) -> Result<(), Failure> {
-        #[derive(Deserialize)]
-        struct Page<'a> {
-            metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta,
-            #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
-        }
+    pub fn pages(&self, api: &ApiKind, query: Query<'_>) -> Pages<'_> {
         let mut parameters = ListParams::default().limit(query.page_size());
         (parameters.field_selector, parameters.label_selector) =
             (query.field_selector(), query.labels.map(str::to_owned));
-        let objects = collection(api, query.namespace);
-        loop {
-            let request =
-                if query.metadata_only { objects.list_metadata(&parameters) } else { objects.list(&parameters) };
-            let text = self.send(request).await?;
-            let page: Page<'_> = serde_json::from_str(&text).map_err(|_| not_json())?;
-            page.items.into_iter().flatten().for_each(|item| each(Document::borrowed(item).root()));
-            parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if parameters.continue_token.is_none() {
-                return Ok(());
-            }
+        Pages {
+            cluster: self,
+            objects: collection(api, query.namespace),
+            metadata_only: query.metadata_only,
+            next: Some(parameters),
         }
+    }
+
+    pub async fn list(&self, api: &ApiKind, query: Query<'_>, mut each: impl FnMut(Node<'_>)) -> Result<(), Failure> {
+        let mut pages = self.pages(api, query);
+        while let Some(page) = pages.next().await? {
+            page.root().get("items").items().for_each(&mut each);
+        }
+        Ok(())
     }
 
     pub async fn create(
@@ -175,8 +170,11 @@ impl Cluster {
         self.fetch(collection(api, namespace).patch(&path_segment(name)?, &parameters, patch)).await
     }
 
-    pub async fn delete(&self, api: &ApiKind, namespace: &str, name: &str) -> Result<(), Failure> {
-        self.send(collection(api, namespace).delete(&path_segment(name)?, &DeleteParams::default())).await.map(drop)
+    /// Only the object with that UID, not a successor of the same name.
+    pub async fn delete(&self, api: &ApiKind, object: &ObjectRef, uid: &str) -> Result<(), Failure> {
+        let parameters =
+            DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
+        self.send(collection(api, &object.namespace).delete(&path_segment(&object.name)?, &parameters)).await.map(drop)
     }
 
     /// Whether RBAC lets `user` do `verb` to `object`, a `resource`.
@@ -192,6 +190,32 @@ impl Cluster {
             self.create(&built_in("authentication.k8s.io", "SelfSubjectReview", Scope::Cluster), "", json!({})).await?;
         serde_json::from_str(review.root().at("status.userInfo").raw()).map_err(|_| not_json())
     }
+}
+
+pub struct Pages<'a> {
+    cluster: &'a Cluster,
+    objects: kube::core::Request,
+    metadata_only: bool,
+    next: Option<ListParams>,
+}
+
+impl Pages<'_> {
+    pub async fn next(&mut self) -> Result<Option<Document<'static>>, Failure> {
+        let Some(parameters) = self.next.take() else { return Ok(None) };
+        let request =
+            if self.metadata_only { self.objects.list_metadata(&parameters) } else { self.objects.list(&parameters) };
+        let page = self.cluster.fetch(request).await?;
+        let token = page.root().at("metadata.continue").text();
+        self.next = (!token.is_empty()).then(|| parameters.continue_token(&token));
+        Ok(Some(page))
+    }
+}
+
+/// Of the unlocks in `namespace`, or with an empty one, of the cluster's.
+pub fn unlock_api(namespace: &str) -> ApiKind {
+    let (kind, scope) =
+        (crate::unlock::kind_in(namespace), if namespace.is_empty() { Scope::Cluster } else { Scope::Namespaced });
+    ApiKind::guessed(kind.group, "v1alpha1", kind.kind, scope, &[])
 }
 
 /// A kind that every supported API server has at `v1`.

@@ -5,13 +5,15 @@ mod contents;
 mod edit;
 mod excuses;
 mod prospect;
+mod unlocking;
 mod verdict;
 
-pub use advice::{Advice, Fate, Forecast, Whereabouts};
+pub use advice::{Advice, Fate, Forecast, Outlook, Whereabouts};
 pub use contents::Contents;
 pub use edit::{Edit, Objects};
 pub use prospect::Prospect;
 use serde::{Deserialize, Serialize};
+pub use unlocking::{PauseStep, Unlocked};
 
 use crate::actor::Class;
 use crate::gitops::Settings;
@@ -99,6 +101,9 @@ pub struct Decision {
     pub verdict: Verdict,
     pub mode: Mode,
     pub contents: Option<Contents>,
+    /// The write affects objects outside its namespace, so no Unlock in that covers it.
+    pub reaches_beyond: bool,
+    pub unlock: Option<Unlocked>,
 }
 
 impl Decision {
@@ -114,6 +119,7 @@ pub struct Judge<'a> {
     pub policy: &'a Policy,
     pub settings: &'a Settings,
     pub lookups: &'a dyn Lookups,
+    pub now: jiff::Timestamp,
 }
 
 #[cfg(test)]

@@ -14,13 +14,20 @@ pub use ignore::{IgnoreRule, Ignores, Target};
 pub use profile::{Cascade, Fact, Healing, Identity, Place, Profile, Project, Repository};
 
 use crate::json::Node;
-use crate::ownership::{self, Claim, Inheritance, MemberList, Subject};
+use crate::ownership::{self, Claim, Inheritance, Lineage, MemberList, Subject};
 use crate::resource::{Kind, ObjectRef, OwnerReference};
 
 pub type Manager = ownership::Manager<Profile>;
 
 /// In the order of their claims.
-pub const KINDS: &[&dyn ManagerKind] = &[&flux::HelmRelease, &flux::Kustomization, &argo::Application];
+pub const KINDS: &[&dyn ManagerKind] = &[
+    &flux::HelmRelease,
+    &flux::Kustomization,
+    &argo::Application,
+    &argo::ApplicationSet,
+    &flux::RESOURCE_SET,
+    &flux::FLUX_INSTANCE,
+];
 
 /// Objects that say how managers behave, though they manage nothing themselves.
 pub const FACT_KINDS: &[FactKind] =
@@ -31,11 +38,31 @@ pub const FACT_KINDS: &[FactKind] =
 pub struct Settings {
     pub local_destinations: Vec<String>,
     pub instance_label: String,
+    /// The hub that the objects are read from, and the names by which it knows this cluster.
+    pub hub: Option<(String, Vec<String>)>,
+}
+
+impl Settings {
+    pub fn on_hub(&self, name: &str, destinations: &[String]) -> Self {
+        Self { hub: Some((name.into(), destinations.into())), ..self.clone() }
+    }
+
+    /// Empty for this cluster.
+    pub fn hub_name(&self) -> &str {
+        self.hub.as_ref().map_or("", |(name, _)| name)
+    }
+}
+
+/// How a person stops a manager from undoing edits.
+pub struct Pause {
+    pub command: String,
+    /// Then the command passes even where the manager is itself guarded.
+    pub is_operation: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { local_destinations: Vec::new(), instance_label: "argocd.argoproj.io/instance".into() }
+        Self { local_destinations: Vec::new(), instance_label: "argocd.argoproj.io/instance".into(), hub: None }
     }
 }
 
@@ -52,9 +79,33 @@ pub trait ManagerKind: Sync {
     fn read(&self, object: Node<'_>, settings: &Settings) -> (MemberList, Profile);
 
     /// Appends the claims that `metadata` makes on managers of this kind.
-    fn claims(&self, object: &ObjectRef, metadata: Node<'_>, settings: &Settings, claims: &mut Vec<Claim>);
+    fn claims(&self, _object: &ObjectRef, _metadata: Node<'_>, _settings: &Settings, _claims: &mut Vec<Claim>) {}
 
-    fn is_claim_key(&self, key: &str, settings: &Settings) -> bool;
+    fn is_claim_key(&self, _key: &str, _settings: &Settings) -> bool {
+        false
+    }
+
+    fn pause(&self, manager: &ObjectRef) -> Pause;
+
+    /// Annotations on the manager that operate it, where others would edit it.
+    fn operation_annotations(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Whether it can apply to another cluster, and so is watched on hubs.
+    fn reaches_other_clusters(&self) -> bool {
+        false
+    }
+
+    /// A kind of manager whose objects are its members by their controller reference.
+    fn generates(&self) -> Option<Kind> {
+        None
+    }
+
+    /// For [`Place::Values`]: what the part of the manager is called that members are made from.
+    fn definition(&self) -> &'static str {
+        "values"
+    }
 
     /// Label or annotation keys, each with a value that takes a member out of this manager's reconciling.
     fn opt_outs(&self) -> &'static [(&'static str, &'static str)] {
@@ -62,7 +113,9 @@ pub trait ManagerKind: Sync {
     }
 
     /// Whether an update changes the member list that the controller wrote.
-    fn rewrites_list(&self, old: Node<'_>, new: Node<'_>) -> bool;
+    fn rewrites_list(&self, _old: Node<'_>, _new: Node<'_>) -> bool {
+        false
+    }
 
     /// Whether a write asks the controller to apply something other than the manager's own source.
     fn syncs_foreign_content(&self, _old: Node<'_>, _new: Node<'_>) -> bool {
@@ -91,11 +144,16 @@ pub fn read_manager(kind: &dyn ManagerKind, object: Node<'_>, settings: &Setting
     let metadata = object.get("metadata");
     let (list, mut profile) = kind.read(object, settings);
     profile.origin = origin_file(metadata);
-    Manager {
-        reference: kind.kind().named(&metadata.get("namespace").text(), &metadata.get("name").text()),
-        list,
-        profile,
+    let mut reference = kind.kind().named(&metadata.get("namespace").text(), &metadata.get("name").text());
+    let generator = OwnerReference::controller_in(metadata).filter(|_| settings.hub.is_none()).and_then(|owner| {
+        let generator = ObjectRef::new(owner.group(), &owner.kind, &reference.namespace, &owner.name);
+        (kind_of(&generator)?.generates() == Some(kind.kind())).then(|| Box::new((generator, owner.uid)))
+    });
+    let uid = kind.generates().map(|_| metadata.get("uid").text().into()).unwrap_or_default();
+    for beside in profile.references().chain([&mut reference]) {
+        settings.hub_name().clone_into(&mut beside.hub);
     }
+    Manager { reference, list, profile, lineage: Lineage { uid, generator } }
 }
 
 pub fn subject(reference: ObjectRef, metadata: Node<'_>, settings: &Settings) -> Subject {

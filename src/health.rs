@@ -15,10 +15,22 @@ pub enum Condition {
     Down,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HubPhase {
+    Provisioning,
+    Running,
+    ConnectionError,
+    ConfigError,
+    Paused,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Component {
     pub name: String,
     pub state: Condition,
+    /// Only a hub has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<HubPhase>,
     pub message: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub fix: String,
@@ -45,7 +57,7 @@ pub struct Status {
 
 impl Component {
     pub fn new(name: impl Into<String>, state: Condition, message: impl Into<String>) -> Self {
-        Self { name: name.into(), state, message: message.into(), fix: String::new() }
+        Self { name: name.into(), state, phase: None, message: message.into(), fix: String::new() }
     }
 
     pub fn up(name: impl Into<String>, message: impl Into<String>) -> Self {
@@ -65,9 +77,19 @@ struct Board {
     components: BTreeMap<String, Component>,
     /// What readiness waits for. Nothing else ever takes it away: a replica that knows little still judges better than none.
     awaited: Vec<String>,
+    is_quiet: bool,
 }
 
 impl Health {
+    /// One that logs nothing, for parts that are reported as a whole elsewhere.
+    pub fn quiet() -> Self {
+        Self(Mutex::new(Board { is_quiet: true, ..Board::default() }))
+    }
+
+    pub fn stop_awaiting(&self, prefix: &str) {
+        lock(&self.0).awaited.retain(|name| !name.starts_with(prefix));
+    }
+
     /// Holds readiness back until `name` is first reported as up or down.
     pub fn require(&self, name: &str, message: &str) {
         lock(&self.0).awaited.push(name.into());
@@ -80,9 +102,10 @@ impl Health {
         if component.state != Condition::Provisioning {
             board.awaited.retain(|name| *name != component.name);
         }
-        let Component { name, state, message, fix } = &component;
+        let Component { name, state, message, fix, .. } = &component;
         let before = board.components.get(name);
         match state {
+            _ if board.is_quiet => {}
             Condition::Down if before != Some(&component) => tracing::warn!(component = name, fix, "{message}"),
             Condition::Up if before.is_none_or(|before| before.state != *state) => {
                 tracing::info!(component = name, "{message}");

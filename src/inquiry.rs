@@ -12,11 +12,12 @@ use moka::sync::Cache;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, Failure};
+use crate::cluster::{Cluster, Failure, Query};
 use crate::ownership::Access;
 use crate::resource::ObjectRef;
 use crate::resource::catalog::{ApiKind, Catalog};
 use crate::review::User;
+use crate::unlock::{self, Unlock};
 use crate::world::{Found, Lookups, World};
 
 const OBJECT_LIFETIME: Duration = Duration::from_secs(10);
@@ -30,12 +31,15 @@ enum Question {
     Object(ObjectRef, String),
     /// With a fingerprint of the user.
     Access(ObjectRef, [u64; 2]),
+    /// In a namespace. Never remembered.
+    Unlocks(String),
 }
 
 #[derive(Debug, Clone)]
 enum Reply {
     Object(Found),
     Access(Access),
+    Unlocks(Option<Vec<Unlock>>),
 }
 
 pub struct Inquirer {
@@ -62,7 +66,7 @@ impl Round<'_> {
     }
 
     fn ask(&self, question: Question) -> Option<Reply> {
-        let reply = self.replies.get(&question).cloned().or_else(|| self.inquirer.cache_for(&question).get(&question));
+        let reply = self.replies.get(&question).cloned().or_else(|| self.inquirer.cache_for(&question)?.get(&question));
         if reply.is_none() && !self.open.borrow().contains(&question) {
             self.open.borrow_mut().push(question);
         }
@@ -84,6 +88,10 @@ impl Lookups for Round<'_> {
             Some(Reply::Access(access)) => access,
             _ => Access::Undecided,
         }
+    }
+
+    fn unlocks(&self, namespace: &str) -> Option<Vec<Unlock>> {
+        if let Reply::Unlocks(unlocks) = self.ask(Question::Unlocks(namespace.into()))? { unlocks } else { None }
     }
 }
 
@@ -108,10 +116,15 @@ impl Inquirer {
         }
     }
 
-    fn cache_for(&self, question: &Question) -> &Cache<Question, Reply> {
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    fn cache_for(&self, question: &Question) -> Option<&Cache<Question, Reply>> {
         match question {
-            Question::Object(..) => &self.objects,
-            Question::Access(..) => &self.access,
+            Question::Object(..) => Some(&self.objects),
+            Question::Access(..) => Some(&self.access),
+            Question::Unlocks(_) => None,
         }
     }
 
@@ -151,11 +164,20 @@ impl Inquirer {
         let reply = match &question {
             Question::Object(object, _) => Reply::Object(self.find(api_of(object), object).await),
             Question::Access(object, _) => Reply::Access(self.check(api_of(object), object, user).await),
+            Question::Unlocks(namespace) => Reply::Unlocks(self.unlocks(catalog, namespace).await),
         };
-        if !matches!(reply, Reply::Object(Found::Unknown) | Reply::Access(Access::Undecided)) {
-            self.cache_for(&question).insert(question.clone(), reply.clone());
+        if !matches!(reply, Reply::Object(Found::Unknown) | Reply::Access(Access::Undecided))
+            && let Some(cache) = self.cache_for(&question)
+        {
+            cache.insert(question.clone(), reply.clone());
         }
         (question, reply)
+    }
+
+    async fn unlocks(&self, catalog: &Catalog, namespace: &str) -> Option<Vec<Unlock>> {
+        let (api, mut unlocks) = (catalog.get(unlock::kind_in(namespace))?, Vec::new());
+        let query = Query { namespace, ..Query::default() };
+        self.cluster.list(api, query, |object| unlocks.push(Unlock::read(object))).await.ok().map(|()| unlocks)
     }
 
     async fn find(&self, api: Option<&ApiKind>, object: &ObjectRef) -> Found {

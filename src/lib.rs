@@ -6,6 +6,7 @@
 pub mod actor;
 pub mod audit;
 pub mod auditor;
+pub mod census;
 pub mod cli;
 pub mod cluster;
 pub mod decision;
@@ -30,6 +31,7 @@ pub mod sidecar;
 pub mod survey;
 pub mod sync;
 pub mod tls;
+pub mod unlock;
 pub mod webhook;
 pub mod world;
 pub mod yaml;

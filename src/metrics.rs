@@ -45,6 +45,7 @@ pub struct Metrics {
     pub managers: Gauges,
     pub components: Gauges,
     pub sink_backlog: Gauges,
+    pub hubs: Gauges,
 }
 
 impl Default for Metrics {
@@ -74,6 +75,7 @@ impl Default for Metrics {
             certificate_expiry: metric!("certificate_expiry_timestamp_seconds", "When the serving certificate ends"),
             managers: metric!("managers", "Managers by kind and by the state of their list"),
             components: metric!("component_up", "1 for a component that is up, else 0"),
+            hubs: metric!("hub_phase", "1 for the phase that a hub is in"),
             sink_backlog: metric!("sink_backlog_bytes", "Journal bytes that a sink has not taken"),
             registry,
         }

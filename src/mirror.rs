@@ -1,4 +1,6 @@
-//! Keeps the [`World`] equal to the cluster, with one watch for each kind that it holds.
+//! Keeps the [`World`] equal to the cluster, and to its hubs, with one watch for each kind that it holds.
+
+mod hubs;
 
 use std::sync::{Arc, RwLock, RwLockReadGuard};
 use std::time::Duration;
@@ -8,26 +10,31 @@ use tokio::sync::{Notify, watch};
 use crate::audit::journal::Journal;
 use crate::cluster::{Cluster, Event, Failure, Query, built_in};
 use crate::gitops::Settings;
-use crate::health::{Component, Condition, Health};
-use crate::ownership::{Gap, GapReason};
+use crate::health::{Component, Condition, Health, HubPhase};
+use crate::ownership::GapReason;
 use crate::record::{Body, Phase, bounded};
 use crate::resource::catalog::{ApiKind, Catalog, Scope};
 use crate::resource::{CRD, NAMESPACE};
 use crate::sync::{read, write};
-use crate::world::{Feed, World};
+use crate::world::{Digest, Feed, World};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 /// Discovery trails a new CRD by a moment, and CRDs come in bursts.
 const DISCOVERY_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(8);
+const WATCHING: &str = "watching";
 
 pub struct Mirror {
     world: Arc<RwLock<World>>,
     cluster: Cluster,
+    /// Empty for this cluster.
+    hub: String,
     health: Arc<Health>,
-    journal: Arc<Journal>,
+    /// A hub's blind periods are recorded for the hub as a whole.
+    journal: Option<Arc<Journal>>,
     catalog: watch::Sender<Option<Arc<Catalog>>>,
     rediscover: Notify,
+    restart_watches: Notify,
 }
 
 pub struct BackOff(Duration);
@@ -53,26 +60,39 @@ impl Mirror {
     /// Until a kind has been listed it is a gap, and holds readiness back.
     pub fn start(
         cluster: Cluster,
-        settings: &watch::Receiver<Settings>,
+        settings: watch::Receiver<Settings>,
         health: Arc<Health>,
         journal: Arc<Journal>,
     ) -> Arc<Self> {
-        let mirror = Arc::new(Self {
-            world: Arc::default(),
-            cluster,
-            health,
-            journal,
-            catalog: watch::Sender::new(None),
-            rediscover: Notify::new(),
-        });
-        for feed in Feed::all() {
-            mirror.health.require(&component(feed), "not listed yet");
-            mirror.set_gap(feed, GapReason::NotSynced);
-            tokio::spawn(Arc::clone(&mirror).follow(feed, settings.clone()));
-        }
-        tokio::spawn(Arc::clone(&mirror).discover());
-        tokio::spawn(Arc::clone(&mirror).notice_new_kinds());
+        let mirror = Arc::new(Self::new(Arc::default(), cluster, "", health, Some(journal)));
+        let running = Arc::clone(&mirror);
+        tokio::spawn(async move { tokio::join!(running.run(settings), running.notice_new_kinds()) });
         mirror
+    }
+
+    fn new(
+        world: Arc<RwLock<World>>,
+        cluster: Cluster,
+        hub: &str,
+        health: Arc<Health>,
+        journal: Option<Arc<Journal>>,
+    ) -> Self {
+        let (catalog, rediscover, restart_watches) = (watch::Sender::new(None), Notify::new(), Notify::new());
+        let mirror = Self { world, cluster, hub: hub.into(), health, journal, catalog, rediscover, restart_watches };
+        for feed in mirror.feeds() {
+            mirror.health.require(&component(feed), "not listed yet");
+            write(&mirror.world).set_gap(feed, hub, Some(GapReason::NotSynced));
+        }
+        mirror
+    }
+
+    fn feeds(&self) -> Vec<Feed> {
+        if self.hub.is_empty() { Feed::all().collect() } else { Feed::of_hub().collect() }
+    }
+
+    async fn run(&self, settings: watch::Receiver<Settings>) {
+        let watches = self.feeds().into_iter().map(|feed| self.follow(feed, settings.clone()));
+        tokio::join!(self.discover(), futures::future::join_all(watches));
     }
 
     /// Every change is made under the write lock, so a reader sees all of it or none. Never hold this across an await.
@@ -80,7 +100,7 @@ impl Mirror {
         read(&self.world)
     }
 
-    async fn discover(self: Arc<Self>) {
+    async fn discover(&self) {
         let mut back_off = BackOff::default();
         loop {
             match self.cluster.discover().await {
@@ -88,22 +108,26 @@ impl Mirror {
                     let is_doubtful = self.keep_unconfirmed(&mut catalog).await;
                     back_off = BackOff::default();
                     self.health.report(Component::up("discovery", format!("{} kinds", catalog.kinds.len())));
-                    if *self.world().catalog != catalog {
+                    if self.catalog.borrow().as_deref() != Some(&catalog) {
                         let catalog = Arc::new(catalog);
-                        write(&self.world).catalog = Arc::clone(&catalog);
+                        if self.hub.is_empty() {
+                            write(&self.world).catalog = Arc::clone(&catalog);
+                        }
                         self.catalog.send_replace(Some(catalog));
                     }
-                    let pause = if is_doubtful { LONGEST_BACK_OFF } else { DISCOVERY_INTERVAL };
+                    let pause = if is_doubtful || !self.hub.is_empty() { LONGEST_BACK_OFF } else { DISCOVERY_INTERVAL };
                     if tokio::time::timeout(pause, self.rediscover.notified()).await.is_ok() {
                         tokio::time::sleep(DISCOVERY_DELAY).await;
                     }
                 }
                 Err(failure) => {
-                    self.health.report(Component::down(
-                        "discovery",
-                        failure.to_string(),
-                        "check the way to the API server, and the credentials",
-                    ));
+                    let fix = "check the way to the API server, and the credentials";
+                    let before = self.report_down("discovery".into(), &failure, fix);
+                    // A watch over a long way can fall silent without ever failing.
+                    if !self.hub.is_empty() && before == Some(Condition::Up) {
+                        write(&self.world).set_hub_gaps(&self.hub, GapReason::WatchBroken);
+                        self.restart_watches.notify_waiters();
+                    }
                     back_off.wait().await;
                 }
             }
@@ -114,7 +138,7 @@ impl Mirror {
     /// once its own path says so, and is put back until then. True if any was.
     async fn keep_unconfirmed(&self, catalog: &mut Catalog) -> bool {
         let (before, found) = (self.catalog.borrow().clone().unwrap_or_default(), catalog.kinds.len());
-        for api in Feed::all().filter_map(|feed| before.get(feed.kind())) {
+        for api in self.feeds().into_iter().filter_map(|feed| before.get(feed.kind())) {
             let probe = Query { name: Some("probe"), metadata_only: true, ..Query::default() };
             if catalog.find(&api.group, &api.kind).is_none()
                 && !matches!(self.cluster.list(api, probe, |_| {}).await, Err(Failure::NotFound(_)))
@@ -126,7 +150,7 @@ impl Mirror {
     }
 
     /// Only makes discovery prompt, so a failure here is no gap.
-    async fn notice_new_kinds(self: Arc<Self>) {
+    async fn notice_new_kinds(&self) {
         let (api, mut back_off) = (built_in(CRD.group, CRD.kind, Scope::Cluster), BackOff::default());
         loop {
             let on_event = |event: Event<'_>| {
@@ -140,7 +164,7 @@ impl Mirror {
         }
     }
 
-    async fn follow(self: Arc<Self>, feed: Feed, mut settings: watch::Receiver<Settings>) {
+    async fn follow(&self, feed: Feed, mut settings: watch::Receiver<Settings>) {
         let kind = feed.kind();
         let mut catalog = self.catalog.subscribe();
         let served = |catalog: &Option<Arc<Catalog>>| {
@@ -153,12 +177,10 @@ impl Mirror {
                 match &now {
                     None => {}
                     Some(Ok(api)) => self.keep_watching(feed, api, &current_settings).await,
-                    Some(Err(true)) => self.fail(
-                        feed,
-                        GapReason::DiscoveryPartial,
-                        "discovery of its API group failed",
-                        "check `kubectl get apiservices`",
-                    ),
+                    Some(Err(true)) => {
+                        let failure = Failure::Refused(503, "discovery of its API group failed".into());
+                        self.fail(feed, GapReason::DiscoveryPartial, &failure, "check `kubectl get apiservices`");
+                    }
                     Some(Err(false)) => self.replace_all(feed, Vec::new(), "not installed"),
                 }
                 std::future::pending::<()>().await;
@@ -167,6 +189,7 @@ impl Mirror {
                 () = work => {}
                 _ = catalog.wait_for(|catalog| served(catalog) != now) => {}
                 Ok(()) = settings.changed() => {}
+                () = self.restart_watches.notified() => {}
             }
         }
     }
@@ -179,32 +202,29 @@ impl Mirror {
             let (began, mut listed) = (std::time::Instant::now(), Vec::new());
             let on_event = |event: Event<'_>| match event {
                 Event::ListBegins => listed.clear(),
-                Event::Listed(object) => listed.push(feed.digest(object, settings)),
-                Event::ListEnds => self.replace_all(feed, std::mem::take(&mut listed), "watching"),
+                Event::Listed(object) => {
+                    listed.extend(
+                        Some(feed.digest(object, settings)).filter(|digest| !matches!(digest, Digest::NotOurs(_))),
+                    );
+                }
+                Event::ListEnds => self.replace_all(feed, std::mem::take(&mut listed), WATCHING),
                 Event::Applied(object) => {
                     let digest = feed.digest(object, settings);
                     write(&self.world).upsert(digest);
                 }
-                Event::Deleted(object) => write(&self.world).remove(&feed.reference(object)),
+                Event::Deleted(object) => write(&self.world).remove(&feed.reference(object, settings)),
             };
             match self.cluster.watch(api, query, on_event).await {
-                Failure::Forbidden(message) => {
+                failure @ Failure::Forbidden(_) => {
                     let fix = format!(
-                        "grant handsoff's service account get, list and watch on {} in group \"{}\"",
+                        "grant handsoff's account get, list and watch on {} in group \"{}\"",
                         api.plural, api.group
                     );
-                    self.fail(feed, GapReason::Forbidden, &message, &fix);
+                    self.fail(feed, GapReason::Forbidden, &failure, &fix);
                 }
                 // The kind or its version was removed, which discovery will confirm.
                 Failure::NotFound(_) if back_off.0 < Duration::from_secs(2) => self.rediscover.notify_one(),
-                failure => {
-                    self.fail(
-                        feed,
-                        GapReason::WatchBroken,
-                        &failure.to_string(),
-                        "it is retried; check the API server",
-                    );
-                }
+                failure => self.fail(feed, GapReason::WatchBroken, &failure, "it is retried; check the API server"),
             }
             if began.elapsed() > LONGEST_BACK_OFF {
                 back_off = BackOff::default();
@@ -213,32 +233,37 @@ impl Mirror {
         }
     }
 
-    fn replace_all(&self, feed: Feed, digests: Vec<crate::world::Digest>, message: &str) {
+    fn replace_all(&self, feed: Feed, digests: Vec<Digest>, message: &str) {
         let mut world = write(&self.world);
-        world.relist(feed.kind(), digests);
-        world.index.set_gaps(feed.kind(), Vec::new());
+        world.relist(feed.kind(), &self.hub, digests);
+        world.set_gap(feed, &self.hub, None);
         drop(world);
-        if self.health.report(Component::up(component(feed), message)) == Some(Condition::Down) {
-            self.record_blindness(feed, Phase::End, message);
+        let before = self.health.report(Component::up(component(feed), message));
+        if let (Feed::Managers(_), Some(Condition::Down)) = (feed, before) {
+            self.record_blindness(&component(feed), Phase::End, message);
         }
     }
 
-    fn fail(&self, feed: Feed, reason: GapReason, message: &str, fix: &str) {
-        self.set_gap(feed, reason);
-        if self.health.report(Component::down(component(feed), message, fix)) != Some(Condition::Down) {
-            self.record_blindness(feed, Phase::Begin, message);
+    fn fail(&self, feed: Feed, reason: GapReason, failure: &Failure, fix: &str) {
+        write(&self.world).set_gap(feed, &self.hub, Some(reason));
+        let before = self.report_down(component(feed), failure, fix);
+        if matches!(feed, Feed::Managers(_)) && before != Some(Condition::Down) {
+            self.record_blindness(&component(feed), Phase::Begin, &failure.to_string());
         }
     }
 
-    fn set_gap(&self, feed: Feed, reason: GapReason) {
-        if let Feed::Managers(_) = feed {
-            write(&self.world).index.set_gaps(feed.kind(), vec![Gap::everywhere(feed.kind(), reason)]);
-        }
+    fn report_down(&self, name: String, failure: &Failure, fix: &str) -> Option<Condition> {
+        let phase = match failure {
+            Failure::Forbidden(_) | Failure::Refused(401, _) | Failure::Configuration(_) => HubPhase::ConfigError,
+            _ => HubPhase::ConnectionError,
+        };
+        let phase = Some(phase).filter(|_| !self.hub.is_empty());
+        self.health.report(Component { phase, ..Component::down(name, failure.to_string(), fix) })
     }
 
-    fn record_blindness(&self, feed: Feed, phase: Phase, cause: &str) {
-        if let Feed::Managers(_) = feed {
-            self.journal.append(Body::Blind { subject: component(feed), phase, cause: bounded(cause, 512) });
+    fn record_blindness(&self, subject: &str, phase: Phase, cause: &str) {
+        if let Some(journal) = &self.journal {
+            journal.append(Body::Blind { subject: bounded(subject, 256), phase, cause: bounded(cause, 512) });
         }
     }
 }

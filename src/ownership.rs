@@ -13,7 +13,7 @@ mod members;
 pub use chain::{Answer, ChainEnd, OwnerState, Stop, answer};
 pub use claim::{Check, CheckedClaim, Claim, Inheritance, Subject};
 pub use evidence::{Access, Evidence, State, Viewer};
-pub use index::{Gap, GapReason, Index, Manager};
+pub use index::{Gap, GapReason, Index, Lineage, Manager};
 pub use members::{Entry, ListState, MemberList, Role, Spelling, Unreadable};
 
 #[cfg(test)]

@@ -161,7 +161,7 @@ pub struct Argo {
 
 impl Default for Argo {
     fn default() -> Self {
-        let Settings { local_destinations, instance_label } = Settings::default();
+        let Settings { local_destinations, instance_label, .. } = Settings::default();
         Self { local_destinations, instance_label }
     }
 }
@@ -220,10 +220,14 @@ pub struct Hub {
     pub destinations: Vec<String>,
     /// Who the hub's controllers are when they write to this cluster.
     pub identities: Vec<String>,
+    /// A paused hub is not watched, and its managers guard nothing.
     #[serde(default)]
     pub paused: bool,
     #[serde(default)]
     pub pause_reason: String,
+    /// Whether messages name the repository of the hub's managers. Access to those cannot be checked here.
+    #[serde(default)]
+    pub show_repository: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -234,7 +238,7 @@ pub enum PolicyError {
     TooLarge,
     #[error("the file holds several YAML documents, and a policy is one")]
     SeveralDocuments,
-    #[error("hub {0} needs a name of its own and at least one entry in `identities`")]
+    #[error("hub {0} needs a name of its own, of at most 63 characters, and at least one entry in `identities`")]
     Hub(usize),
     #[error(transparent)]
     Yaml(#[from] yaml::Problem),
@@ -263,7 +267,7 @@ impl Policy {
         }
         let is_bad = |(position, hub): &(usize, &Hub)| {
             let is_repeat = policy.hubs[..*position].iter().any(|earlier| earlier.name == hub.name);
-            hub.name.is_empty() || hub.identities.is_empty() || is_repeat
+            !(1..=63).contains(&hub.name.len()) || hub.identities.is_empty() || is_repeat
         };
         match policy.hubs.iter().enumerate().find(is_bad) {
             Some((position, _)) => Err(PolicyError::Hub(position + 1)),
@@ -281,6 +285,7 @@ impl Policy {
         Settings {
             local_destinations: self.argo.local_destinations.clone(),
             instance_label: self.argo.instance_label.clone(),
+            hub: None,
         }
     }
 

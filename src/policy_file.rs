@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::audit::journal::Journal;
 use crate::gitops::Settings;
 use crate::health::{Component, Health};
-use crate::policy::{LARGEST_FILE, Policy, PolicyError};
+use crate::policy::{Hub, LARGEST_FILE, Policy, PolicyError};
 use crate::record::{Body, bounded, chain::sha256};
 use crate::render::word;
 
@@ -31,16 +31,27 @@ pub struct Loaded {
     pub policy: Policy,
     pub settings: Settings,
     pub digest: String,
+    /// Where it was read from, if from a file.
+    folder: Option<PathBuf>,
 }
 
 impl Loaded {
     pub fn parse(text: &str) -> Result<Self, LoadError> {
         let policy = Policy::parse(text)?;
-        Ok(Self { settings: policy.settings(), policy, digest: sha256(text.as_bytes()) })
+        Ok(Self { settings: policy.settings(), policy, digest: sha256(text.as_bytes()), folder: None })
     }
 
     pub fn read(path: &Path) -> Result<Self, LoadError> {
-        Self::parse(&read_text(path)?)
+        Ok(Self::parse(&read_text(path)?)?.read_from(path))
+    }
+
+    fn read_from(self, path: &Path) -> Self {
+        Self { folder: path.parent().map(Into::into), ..self }
+    }
+
+    /// Nothing for a policy that came from a cluster, which must not pick files on the reader's machine.
+    pub fn kubeconfig_of(&self, hub: &Hub) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(&hub.kubeconfig))
     }
 
     /// With no file or an empty one, the defaults. Only on a reload is an empty file suspect, as half of a write.
@@ -99,7 +110,7 @@ impl PolicyFile {
                     self.settings.send_if_modified(|settings| {
                         std::mem::replace(settings, loaded.settings.clone()) != loaded.settings
                     });
-                    self.current.store(Arc::new(loaded));
+                    self.current.store(Arc::new(loaded.read_from(&path)));
                     self.announce(None);
                 }
                 Err(error) => self.announce(Some(&error)),

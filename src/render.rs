@@ -1,10 +1,12 @@
 //! Everything that a person reads.
 
+pub mod census;
 pub mod findings;
 pub mod log;
 pub mod message;
 pub mod report;
 pub mod table;
+pub mod unlock;
 pub mod why;
 
 use serde::Serialize;

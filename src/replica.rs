@@ -2,5 +2,6 @@
 
 pub mod certificates;
 pub mod events;
+pub mod expiry;
 pub mod registration;
 pub mod status_map;

@@ -33,11 +33,20 @@ pub struct ObjectRef {
     pub kind: String,
     pub namespace: String,
     pub name: String,
+    /// The hub that it lies on, if not this cluster.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hub: String,
 }
 
 impl ObjectRef {
     pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        Self { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+        Self {
+            group: group.into(),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+            hub: String::new(),
+        }
     }
 
     pub fn of(object: Node<'_>) -> Self {
@@ -64,6 +73,17 @@ impl ObjectRef {
         if self.is(NAMESPACE) { &self.name } else { &self.namespace }
     }
 
+    /// `deployment/web -n shop`, safe to paste into a shell.
+    pub fn for_kubectl(&self) -> String {
+        let Self { group, kind, namespace, name, .. } = self;
+        let is_ambiguous = group.contains('.') && !group.ends_with(".k8s.io");
+        let target =
+            format!("{}{}/{name}", kind.to_lowercase(), if is_ambiguous { format!(".{group}") } else { String::new() });
+        let is_plain = target.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
+        let target = if is_plain { target } else { format!("'{}'", target.replace('\'', r"'\''")) };
+        if namespace.is_empty() { target } else { format!("{target} -n {namespace}") }
+    }
+
     /// The API server never shows these kinds to a webhook.
     pub fn is_unguardable(&self) -> bool {
         self.group == "admissionregistration.k8s.io"
@@ -72,7 +92,8 @@ impl ObjectRef {
 
 impl std::fmt::Display for ObjectRef {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} {}", self.kind, self.qualified_name())
+        write!(formatter, "{} {}", self.kind, self.qualified_name())?;
+        if self.hub.is_empty() { Ok(()) } else { write!(formatter, " on hub {}", self.hub) }
     }
 }
 

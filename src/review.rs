@@ -69,6 +69,8 @@ pub struct Resource<'a> {
 pub struct Options<'a> {
     #[serde(borrow)]
     pub field_manager: Cow<'a, str>,
+    #[serde(borrow)]
+    pub propagation_policy: Option<Cow<'a, str>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -119,6 +121,10 @@ impl<'a> Request<'a> {
     /// The client chooses its field manager, so this may only ever make a decision stricter.
     pub fn is_from_kubectl(&self) -> bool {
         self.field_manager().starts_with("kubectl")
+    }
+
+    pub fn orphans_dependents(&self) -> bool {
+        self.options.as_ref().is_some_and(|options| options.propagation_policy.as_deref() == Some("Orphan"))
     }
 
     pub fn is_dry_run(&self) -> bool {

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod suspects;
+mod unlocks;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
@@ -126,8 +127,12 @@ impl Webhook {
         let Loaded { policy, settings, .. } = loaded;
         let objects = Objects::of(request)?;
         let edit = Edit::new(request, &objects);
+        if crate::unlock::is_unlock(&request.kind.group, &request.kind.kind) {
+            return Ok(self.admit_unlock(request, &edit, policy, deadline).await);
+        }
+        let now = Timestamp::now();
         let rule = |world: &World, round: &Round<'_>| {
-            let judge = Judge { world, policy, settings, lookups: round };
+            let judge = Judge { world, policy, settings, lookups: round, now };
             let decision = judge.decide(&edit)?;
             let advice =
                 (decision.action() >= Verdict::Warn && round.is_settled()).then(|| judge.advise(&edit, &decision));

@@ -5,21 +5,26 @@ use std::sync::Arc;
 
 use crate::gitops::{self, Fact, FactKind, Identity, Ignores, Manager, ManagerKind, Profile, Project, Settings};
 use crate::json::{Document, Node};
-use crate::ownership::{self, Access, Answer, Index, OwnerState, Subject, Viewer};
+use crate::ownership::{self, Access, Answer, GapReason, Index, ListState, OwnerState, Subject, Unreadable, Viewer};
 use crate::resource::catalog::{Catalog, Scope};
 use crate::resource::selector::{Labels, labels_of};
 use crate::resource::{Kind, NAMESPACE, ObjectRef, OwnerReference};
+use crate::unlock::{CLUSTER_UNLOCK, UNLOCK, Unlock};
 
 /// A kind of object that the world keeps digests of.
 #[derive(Clone, Copy)]
 pub enum Feed {
     Managers(&'static dyn ManagerKind),
     Facts(FactKind),
+    Unlocks(Kind),
 }
 
 pub enum Digest {
     Manager(Box<Manager>),
     Fact(ObjectRef, Fact),
+    Unlock(Box<Unlock>),
+    /// A hub's manager that applies to some other cluster. Nothing is kept of it.
+    NotOurs(ObjectRef),
 }
 
 const NAMESPACES: FactKind =
@@ -28,7 +33,17 @@ const NAMESPACES: FactKind =
 impl Feed {
     pub fn all() -> impl Iterator<Item = Self> {
         let facts = gitops::FACT_KINDS.iter().copied().chain([NAMESPACES]);
-        gitops::KINDS.iter().copied().map(Self::Managers).chain(facts.map(Self::Facts))
+        gitops::KINDS
+            .iter()
+            .copied()
+            .map(Self::Managers)
+            .chain(facts.map(Self::Facts))
+            .chain([UNLOCK, CLUSTER_UNLOCK].map(Self::Unlocks))
+    }
+
+    pub fn of_hub() -> impl Iterator<Item = Self> {
+        let managers = gitops::KINDS.iter().copied().filter(|kind| kind.reaches_other_clusters());
+        managers.map(Self::Managers).chain(gitops::FACT_KINDS.iter().copied().map(Self::Facts))
     }
 
     pub fn of(object: &ObjectRef) -> Option<Self> {
@@ -39,24 +54,35 @@ impl Feed {
         match self {
             Self::Managers(kind) => kind.kind(),
             Self::Facts(facts) => facts.kind,
+            Self::Unlocks(kind) => kind,
         }
     }
 
     pub fn only_name(self) -> Option<&'static str> {
         match self {
-            Self::Managers(_) => None,
+            Self::Managers(_) | Self::Unlocks(_) => None,
             Self::Facts(facts) => facts.name,
         }
     }
 
-    pub fn reference(self, object: Node<'_>) -> ObjectRef {
-        self.kind().named(&object.at("metadata.namespace").text(), &object.at("metadata.name").text())
+    pub fn reference(self, object: Node<'_>, settings: &Settings) -> ObjectRef {
+        let reference = self.kind().named(&object.at("metadata.namespace").text(), &object.at("metadata.name").text());
+        ObjectRef { hub: settings.hub_name().into(), ..reference }
     }
 
     pub fn digest(self, object: Node<'_>, settings: &Settings) -> Digest {
         match self {
-            Self::Managers(kind) => Digest::Manager(Box::new(gitops::read_manager(kind, object, settings))),
-            Self::Facts(facts) => Digest::Fact(self.reference(object), (facts.read)(object)),
+            Self::Managers(kind) => {
+                let manager = gitops::read_manager(kind, object, settings);
+                match manager.list.state {
+                    ListState::Remote | ListState::Unreadable(Unreadable::NoDestination) if settings.hub.is_some() => {
+                        Digest::NotOurs(manager.reference)
+                    }
+                    _ => Digest::Manager(Box::new(manager)),
+                }
+            }
+            Self::Facts(facts) => Digest::Fact(self.reference(object, settings), (facts.read)(object)),
+            Self::Unlocks(_) => Digest::Unlock(Box::new(Unlock::read(object))),
         }
     }
 }
@@ -79,6 +105,11 @@ pub trait Lookups {
 
     /// Whether the caller may read `object`.
     fn access(&self, object: &ObjectRef) -> Access;
+
+    /// The unlocks in a namespace, or with an empty one the cluster's, as they are this instant.
+    fn unlocks(&self, _namespace: &str) -> Option<Vec<Unlock>> {
+        None
+    }
 }
 
 #[derive(Debug, Default)]
@@ -86,6 +117,7 @@ pub struct World {
     pub index: Index<Profile>,
     pub catalog: Arc<Catalog>,
     facts: HashMap<ObjectRef, Fact>,
+    unlocks: HashMap<ObjectRef, Unlock>,
 }
 
 impl World {
@@ -93,24 +125,64 @@ impl World {
         match digest {
             Digest::Manager(manager) => self.index.upsert(*manager),
             Digest::Fact(reference, fact) => drop(self.facts.insert(reference, fact)),
+            Digest::Unlock(unlock) => drop(self.unlocks.insert(unlock.reference.clone(), *unlock)),
+            Digest::NotOurs(reference) => self.index.remove(&reference),
         }
     }
 
     pub fn remove(&mut self, object: &ObjectRef) {
         self.index.remove(object);
         self.facts.remove(object);
+        self.unlocks.remove(object);
     }
 
-    pub fn relist(&mut self, kind: Kind, digests: Vec<Digest>) {
-        self.facts.retain(|reference, _| !reference.is(kind));
+    pub fn relist(&mut self, kind: Kind, hub: &str, digests: Vec<Digest>) {
+        self.facts.retain(|reference, _| !reference.is(kind) || reference.hub != hub);
+        self.unlocks.retain(|reference, _| !reference.is(kind));
         let mut managers = Vec::new();
         for digest in digests {
             match digest {
                 Digest::Manager(manager) => managers.push(*manager),
-                fact @ Digest::Fact(..) => self.upsert(fact),
+                other => self.upsert(other),
             }
         }
-        self.index.relist(kind, managers);
+        self.index.relist(kind, hub, managers);
+    }
+
+    /// Only managers that cannot be read put ownership in doubt.
+    pub fn set_gap(&mut self, feed: Feed, hub: &str, reason: Option<GapReason>) {
+        if let Feed::Managers(kind) = feed {
+            self.index.set_gap(kind.kind(), hub, reason);
+        }
+    }
+
+    pub fn set_hub_gaps(&mut self, hub: &str, reason: GapReason) {
+        Feed::of_hub().for_each(|feed| self.set_gap(feed, hub, Some(reason)));
+    }
+
+    pub fn forget_hub(&mut self, hub: &str) {
+        for feed in Feed::of_hub() {
+            self.relist(feed.kind(), hub, Vec::new());
+            self.set_gap(feed, hub, None);
+        }
+    }
+
+    pub fn unlocks(&self) -> impl Iterator<Item = &Unlock> {
+        self.unlocks.values()
+    }
+
+    /// Who manages `manager`, who manages that one, and so on, as long as there is exactly one.
+    pub fn managers_above(&self, manager: &ObjectRef) -> Vec<ObjectRef> {
+        const MOST: usize = 8;
+        let mut chain = vec![manager.clone()];
+        while let Some(last) = chain.last().filter(|_| chain.len() <= MOST) {
+            let above: Vec<_> = self.index.recorders(last).map(|(above, _)| &above.reference).collect();
+            match above[..] {
+                [above] if !chain.contains(above) => chain.push(above.clone()),
+                _ => break,
+            }
+        }
+        chain.split_off(1)
     }
 
     pub fn fact(&self, object: &ObjectRef) -> Option<&Fact> {

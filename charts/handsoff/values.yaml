@@ -2,6 +2,10 @@
 policy:
   mode: warn
 
+# Mounts each as hubs/HUB/kubeconfig beside the policy file. See docs/fleets.md.
+# - {hub: mgmt, secretName: mgmt-reader, key: kubeconfig}
+hubSecrets: []
+
 replicaCount: 2
 nameOverride: ""
 fullnameOverride: ""

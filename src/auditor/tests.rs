@@ -329,7 +329,9 @@ fn retries_are_folded_and_users_text_stays_text() {
         Head::begin("s".into()).next(second.to_string(), time, "<img>", Body::Decision(Box::new(hostile.clone())))
     });
     let mut summary = Summary::default();
-    records.iter().for_each(|record| summary.add(record));
+    for record in &records {
+        summary.add(record);
+    }
     assert_eq!((summary.total.total(), summary.folded, summary.blockable_total), (2, 1, 2));
 
     let page = render::report::page(&summary, &Integrity::default(), "<img>");

@@ -26,6 +26,7 @@ use crate::record::checkpoint::Checkpoint;
 use crate::record::{Body, Component};
 use crate::replica::certificates::SelfManaged;
 use crate::replica::events::Events;
+use crate::replica::expiry::clear_expired;
 use crate::replica::registration::Registration;
 use crate::replica::status_map::StatusMap;
 use crate::tls::{self, ServingCertificate};
@@ -148,7 +149,7 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
 
     let policy = PolicyFile::start(flags.policy, loaded, Arc::clone(&health), Arc::clone(&journal));
     let webhook = Arc::new(Webhook {
-        mirror: Mirror::start(cluster.clone(), &policy.settings.subscribe(), Arc::clone(&health), Arc::clone(&journal)),
+        mirror: Mirror::start(cluster.clone(), policy.settings.subscribe(), Arc::clone(&health), Arc::clone(&journal)),
         policy,
         inquirer: Inquirer::new(cluster.clone()),
         events: Events::start(cluster.clone()),
@@ -160,6 +161,13 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
         suspects: Mutex::default(),
         leaving: leaving.clone(),
     });
+    webhook.mirror.follow_hubs(Arc::clone(&webhook.policy));
+    tokio::spawn(clear_expired(
+        cluster.clone(),
+        Arc::clone(&webhook.mirror),
+        Arc::clone(&webhook.policy),
+        Arc::clone(&journal),
+    ));
     let admin = Arc::new(admin::Admin { webhook: Arc::clone(&webhook), health, certificate });
     let status_map = flags.installation.start(&cluster, cluster_flags.namespace_in(&cluster), &admin);
     if let Some(map) = status_map.clone() {

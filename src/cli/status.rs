@@ -82,7 +82,8 @@ fn text(Report { state, replicas }: &Report) -> String {
         replicas.iter().flat_map(|replica| replica.components.iter().map(move |component| (replica, component)))
     {
         match rows.iter_mut().find(|(known, _)| {
-            known.name == component.name && (known.state, &known.fix) == (component.state, &component.fix)
+            known.name == component.name
+                && (known.state, known.phase, &known.fix) == (component.state, component.phase, &component.fix)
         }) {
             Some((_, names)) => names.push(&replica.replica),
             None => rows.push((component, vec![&replica.replica])),
@@ -90,7 +91,8 @@ fn text(Report { state, replicas }: &Report) -> String {
     }
     let cells = rows.iter().map(|(component, names)| {
         let whose = if names.len() == replicas.len() { "all".into() } else { names.join(",") };
-        [component.name.clone(), word(component.state), whose, component.message.clone()]
+        let phase = component.phase.map(|phase| format!(" ({})", word(phase))).unwrap_or_default();
+        [component.name.clone(), word(component.state) + &phase, whose, component.message.clone()]
     });
     let fixes = rows
         .iter()

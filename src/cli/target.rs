@@ -13,6 +13,7 @@ use crate::json::Document;
 use crate::policy_file::Loaded;
 use crate::resource::ObjectRef;
 use crate::resource::catalog::{Catalog, Scope};
+use crate::survey::Survey;
 
 const LARGEST_DUMP_FILE: u64 = 512 << 20;
 
@@ -95,6 +96,14 @@ impl ObjectName {
     }
 }
 
+pub async fn survey(cluster: Cluster, catalog: Catalog, loaded: &Loaded, namespace: &str) -> Result<Survey, Failure> {
+    let survey = Survey::take(cluster, catalog, loaded, namespace).await?;
+    for warning in &survey.warnings {
+        eprintln!("warning: {}", crate::render::printable(warning));
+    }
+    Ok(survey)
+}
+
 pub async fn metadata_of(
     cluster: &Cluster,
     catalog: &Catalog,
@@ -113,13 +122,19 @@ pub struct EvidenceFlags {
     /// Read a dump (`kubectl get -o yaml` or `-o json`) in place of a cluster: a file, a folder, or - for stdin
     #[arg(long, value_name = "PATH")]
     pub from: Vec<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyFlag,
+}
+
+#[derive(clap::Args)]
+pub struct PolicyFlag {
     /// The policy file [default: the installed one, if you may read it]
     #[arg(long, env = "HANDSOFF_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
 }
 
-impl EvidenceFlags {
-    pub async fn policy(&self, cluster: Option<&Cluster>) -> anyhow::Result<Option<Loaded>> {
+impl PolicyFlag {
+    pub async fn load(&self, cluster: Option<&Cluster>) -> anyhow::Result<Option<Loaded>> {
         if let Some(path) = &self.policy {
             return Loaded::initial(Some(path)).map(Some).with_context(|| format!("--policy {}", path.display()));
         }
@@ -136,7 +151,9 @@ impl EvidenceFlags {
         }
         Ok(installed)
     }
+}
 
+impl EvidenceFlags {
     pub fn dump(&self, settings: Settings) -> anyhow::Result<Dump> {
         let mut dump = Dump::new(settings);
         for path in &self.from {

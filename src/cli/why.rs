@@ -4,16 +4,14 @@ use serde::Serialize;
 
 use super::Outcome;
 use super::output::Format;
-use super::target::{ClusterFlags, EvidenceFlags, ObjectName, metadata_of};
+use super::target::{ClusterFlags, EvidenceFlags, ObjectName, metadata_of, survey};
 use crate::decision::{Judge, Prospect};
 use crate::gitops;
-use crate::json::Node;
 use crate::ownership::{Answer, Viewer};
 use crate::policy_file::Loaded;
 use crate::render::why;
 use crate::resource::ObjectRef;
 use crate::review::User;
-use crate::survey::Survey;
 use crate::world::{Found, Lookups, World};
 
 /// Show who manages an object, and what an edit of it would get
@@ -34,20 +32,22 @@ pub struct Flags {
 struct Report {
     #[serde(flatten)]
     answer: Answer,
+    /// Who manages the lead, who manages that manager, and so on.
+    above: Vec<ObjectRef>,
     edit: Prospect,
 }
 
 pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<Outcome> {
     flags.object.split()?;
     let cluster = if flags.evidence.from.is_empty() { Some(cluster_flags.connect().await?) } else { None };
-    let known = flags.evidence.policy(cluster.as_ref()).await?;
+    let known = flags.evidence.policy.load(cluster.as_ref()).await?;
     let is_policy_known = known.is_some();
-    let Loaded { policy, settings, .. } = &known.unwrap_or_default();
-    let prospect = |world: &World, lookups: &dyn Lookups, object: &ObjectRef, metadata: Node<'_>, user: &User| {
-        let prospect = Judge { world, policy, settings, lookups }.prospect(object, metadata, user);
-        if is_policy_known { prospect } else { Prospect { mode: None, action: None, ..prospect } }
-    };
-    let print = |report: Report, world: &World| {
+    let loaded = known.unwrap_or_default();
+    let Loaded { policy, settings, .. } = &loaded;
+    let print = |answer: Answer, edit: Prospect, world: &World| {
+        let above = answer.lead.as_ref().map(|lead| world.managers_above(lead)).unwrap_or_default();
+        let edit = if is_policy_known { edit } else { Prospect { mode: None, action: None, ..edit } };
+        let report = Report { answer, above, edit };
         flags.output.print(&report, || why::tree(&report.answer, &report.edit, world).draw())
     };
 
@@ -56,22 +56,18 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
         let object = flags.object.resolve(&catalog, cluster_flags.namespace_in(&cluster))?;
         let document = metadata_of(&cluster, &catalog, &object).await?;
         let (metadata, user) = (document.root().get("metadata"), cluster.who_am_i().await.unwrap_or_default());
-        let mut survey = Survey::take(cluster, catalog, settings.clone(), &object.namespace).await?;
-        let answer = survey.answer(&gitops::subject(object.clone(), metadata, settings)).await;
-        let edit = survey.settle(|world, lookups| prospect(world, lookups, &object, metadata, &user)).await;
-        print(Report { answer, edit }, &survey.world)?;
+        let mut survey = survey(cluster, catalog, &loaded, &object.namespace).await?;
+        let answer = survey.answer(gitops::subject(object.clone(), metadata, settings)).await;
+        print(answer, survey.judge(&loaded, |judge| judge.prospect(&object, metadata, &user)).await, &survey.world)?;
     } else {
         let dump = flags.evidence.dump(settings.clone())?;
         let object = flags.object.find_in(&dump, cluster_flags.namespace.as_deref())?;
         let Found::Object(document) = dump.object(&object, "") else { anyhow::bail!("{object} not found in the dump") };
-        let metadata = document.root().get("metadata");
-        let answer = dump.world.answer(
-            &gitops::subject(object.clone(), metadata, settings),
-            settings,
-            &dump,
-            Viewer::Unrestricted,
-        );
-        print(Report { answer, edit: prospect(&dump.world, &dump, &object, metadata, &User::default()) }, &dump.world)?;
+        let (world, metadata) = (&dump.world, document.root().get("metadata"));
+        let answer =
+            world.answer(&gitops::subject(object.clone(), metadata, settings), settings, &dump, Viewer::Unrestricted);
+        let judge = Judge { world, policy, settings, lookups: &dump, now: jiff::Timestamp::now() };
+        print(answer, judge.prospect(&object, metadata, &User::default()), world)?;
     }
     Ok(Outcome::Success)
 }

@@ -3,11 +3,11 @@
 //! The decision rests on the full evidence. The advice holds only what the caller may read.
 
 use super::verdict::Case;
-use super::{Contents, Decision, Edit, Judge, Reason};
+use super::{Contents, Decision, Edit, Judge, PauseStep, Reason};
 use crate::diff::declared::Declared;
 use crate::gitops::{self, Fact, Healing, Manager, Place, Repository};
 use crate::json::Node;
-use crate::ownership::{Answer, Viewer};
+use crate::ownership::{Access, Answer, Viewer};
 use crate::resource::{LAST_APPLIED, ObjectRef};
 use crate::review::Operation;
 
@@ -21,8 +21,18 @@ pub struct Advice {
     pub answer: Answer,
     pub forecast: Option<Forecast>,
     pub whereabouts: Vec<Whereabouts>,
+    /// For an unlocked edit that would not last.
+    pub pause: Vec<PauseStep>,
     /// The part of the decision's contents whose managers may be named.
     pub contents: Contents,
+}
+
+/// What a manager will do about an edit of a field that Git sets, and how to stop it.
+#[derive(Debug, Clone)]
+pub struct Outlook {
+    pub manager: ObjectRef,
+    pub forecast: Forecast,
+    pub pause: Vec<PauseStep>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,10 +66,18 @@ pub enum Whereabouts {
 impl<'a> Judge<'a> {
     pub fn advise(self, edit: &Edit<'_>, decision: &Decision) -> Advice {
         let case = Case::new(self, edit);
-        let access = |object: &ObjectRef| self.lookups.access(object);
+        // RBAC here says nothing of a hub. Its managers are named, and the policy says whether their repositories are.
+        let access =
+            |object: &ObjectRef| if object.hub.is_empty() { self.lookups.access(object) } else { Access::Allowed };
         let viewer = Viewer::Restricted(&access);
         let answer = self.world.answer(case.subject(), self.settings, self.lookups, viewer);
-        let mut advice = Advice { answer, forecast: None, whereabouts: Vec::new(), contents: Contents::default() };
+        let mut advice = Advice {
+            answer,
+            forecast: None,
+            whereabouts: Vec::new(),
+            pause: Vec::new(),
+            contents: Contents::default(),
+        };
         if let Some(contents) = &decision.contents {
             let mut largest: Vec<_> = contents.0.iter().collect();
             largest.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
@@ -67,15 +85,35 @@ impl<'a> Judge<'a> {
             advice.contents.0 = named.map(|(manager, count)| (manager.clone(), *count)).collect();
         }
         if matches!(decision.situation, Reason::Managed | Reason::Suspended | Reason::Uninventoried) {
-            advice.forecast = self.visible_manager(decision, viewer).and_then(|manager| case.forecast(manager));
+            let manager = self.visible_manager(decision, viewer);
+            advice.forecast = manager.and_then(|manager| case.forecast(manager, decision.answer.deciding().is_stale()));
+            let will_last = advice.forecast.as_ref().is_none_or(|forecast| forecast.fate == Fate::Unnoticed);
+            if let (Some(manager), Some(_), false) = (manager, &decision.unlock, will_last) {
+                advice.pause = self.pause_steps(manager, viewer);
+            }
         }
         advice.whereabouts = self.whereabouts_of(edit, decision, viewer);
         advice
     }
 
+    pub fn outlook(self, manager: &ObjectRef) -> Option<Outlook> {
+        let found =
+            self.world.index.get(manager).filter(|found| found.list.is_local() && !found.profile.leaves_edits)?;
+        let fate = if found.profile.paused { Fate::Waits } else { Fate::Undone };
+        let forecast =
+            Forecast { product: gitops::kind_of(manager)?.product(), healing: found.profile.healing.clone(), fate };
+        Some(Outlook { manager: manager.clone(), forecast, pause: self.pause_steps(found, Viewer::Unrestricted) })
+    }
+
     fn visible_manager(self, decision: &Decision, viewer: Viewer<'_>) -> Option<&'a Manager> {
         let manager = self.world.index.get(decision.manager.as_ref()?)?;
         (manager.list.is_local() && viewer.may_read(&manager.reference)).then_some(manager)
+    }
+
+    fn shows_repositories_of(self, manager: &ObjectRef, viewer: Viewer<'_>) -> bool {
+        manager.hub.is_empty()
+            || matches!(viewer, Viewer::Unrestricted)
+            || self.policy.hubs.iter().any(|hub| hub.name == manager.hub && hub.show_repository)
     }
 
     /// Where the edit belongs. Nowhere, if Git has no say in it.
@@ -84,7 +122,11 @@ impl<'a> Judge<'a> {
             decision.situation,
             Reason::MemberList | Reason::LowersMode | Reason::ManagerChanged | Reason::Claimed
         );
-        let Some(manager) = belongs_in_git.then(|| self.visible_manager(decision, viewer)).flatten() else {
+        let Some(manager) = belongs_in_git
+            .then(|| self.visible_manager(decision, viewer))
+            .flatten()
+            .filter(|manager| self.shows_repositories_of(&manager.reference, viewer))
+        else {
             return Vec::new();
         };
         let is_own_manager = decision.answer.via.is_none() && decision.answer.lead.as_ref() == Some(&manager.reference);
@@ -117,6 +159,7 @@ impl<'a> Judge<'a> {
                     let mut definers = self.world.index.recorders(&manager.reference).map(|(definer, _)| definer);
                     if let Some(definer) = definers.find(|definer| definer.reference != manager.reference)
                         && viewer.may_read(&definer.reference)
+                        && self.shows_repositories_of(&definer.reference, viewer)
                     {
                         origin.clone_from(&manager.profile.origin);
                         manager = definer;
@@ -143,17 +186,21 @@ fn join(folder: &str, file: &str) -> String {
 }
 
 impl Case<'_> {
-    fn forecast(&self, manager: &Manager) -> Option<Forecast> {
+    fn forecast(&self, manager: &Manager, is_stale: bool) -> Option<Forecast> {
         let (edit, kind) = (self.edit, gitops::kind_of(&manager.reference)?);
         let has_windows = self.judge.world.project(manager).is_some_and(|project| project.has_sync_windows);
         let fate = match edit.request.operation {
             _ if manager.profile.paused => Fate::Waits,
             Operation::Delete => Fate::Recreated,
             Operation::Create | Operation::Connect => Fate::MaybeUndone,
+            Operation::Update if manager.profile.leaves_edits => Fate::Unnoticed,
             Operation::Update => self.fate_of_changes(kind),
         };
-        let fate =
-            if has_windows && matches!(fate, Fate::Undone | Fate::PartlyUndone) { Fate::MaybeUndone } else { fate };
+        let fate = if (has_windows || is_stale) && matches!(fate, Fate::Undone | Fate::PartlyUndone) {
+            Fate::MaybeUndone
+        } else {
+            fate
+        };
         Some(Forecast { product: kind.product(), healing: manager.profile.healing.clone(), fate })
     }
 

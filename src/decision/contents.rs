@@ -43,7 +43,8 @@ impl Doomed {
 impl<'a> Judge<'a> {
     /// The members that Git declares, each with the namespace that it really lies in.
     fn declared_members(self, manager: &'a Manager) -> impl Iterator<Item = Entry<'a>> {
-        let declared = manager.list.entries().filter(|entry| matches!(entry.role, Role::InGit | Role::Uncompared));
+        let declared =
+            self.world.index.members(manager).filter(|entry| matches!(entry.role, Role::InGit | Role::Uncompared));
         // Entries are sorted by kind, so one look at the catalog serves a whole run.
         let mut known: Option<(Entry<'a>, Option<Scope>)> = None;
         declared.filter(|_| manager.list.is_local()).map(move |mut entry| {
@@ -80,8 +81,8 @@ impl<'a> Judge<'a> {
             wider.managers.entry(manager.reference.clone()).or_insert(manager.profile.cascade);
         };
         for manager in self.world.index.managers() {
-            let ObjectRef { group, kind, namespace, .. } = &manager.reference;
-            if doomed.holds(group, kind, namespace) {
+            let ObjectRef { group, kind, namespace, hub, .. } = &manager.reference;
+            if hub.is_empty() && doomed.holds(group, kind, namespace) {
                 add(manager);
             }
         }
@@ -106,8 +107,10 @@ impl Case<'_> {
         } else if object.is(CRD) {
             doomed.kind = Some((old.at("spec.group").to_text(), old.at("spec.names.kind").to_text()));
         } else {
+            let kind = gitops::kind_of(object)
+                .filter(|kind| kind.generates().is_none() || !self.edit.request.orphans_dependents())?;
             // From the request, not the index: Argo CD's UI adds the finalizer an instant before it deletes.
-            let (_, profile) = gitops::kind_of(object)?.read(old, self.judge.settings);
+            let (_, profile) = kind.read(old, self.judge.settings);
             doomed
                 .managers
                 .insert(object.clone(), Some(profile.cascade).filter(|&cascade| cascade != Cascade::Orphans)?);
@@ -150,6 +153,7 @@ impl Case<'_> {
             // Laxer contents must not open a way to delete an object that is itself guarded more strictly.
             mode: Some(if self.is_listed() { strictest.max(self.mode(None)) } else { strictest }),
             contents: Some(contents),
+            reaches_beyond: counted.iter().any(|member: &ObjectRef| member.namespace != self.object.namespace),
             ..Finding::of(Reason::ContainsManaged)
         })
     }

@@ -107,6 +107,9 @@ impl Case<'_> {
             || (object.is(APPLICATION)
                 && (path.starts_with(&["operation"]) || annotation(change) == Some(ARGO_CONFIRMATION)))
             || (is_flux && annotation(change).is_some_and(|key| FLUX_RECONCILE.contains(&key)))
+            || annotation(change)
+                .zip(gitops::kind_of(object))
+                .is_some_and(|(key, kind)| kind.operation_annotations().contains(&key))
             || (is_flux && path.fields() == Some(["spec", "suspend"]))
             || path.fields() == Some(["spec", "template", "metadata", "annotations", RESTARTED_AT])
             || (object.group == "argoproj.io"

@@ -43,7 +43,7 @@ impl Judge<'_> {
             object: Some(&new),
             old_object: Some(&old),
             dry_run: Some(true),
-            options: Some(Options { field_manager: "kubectl-edit".into() }),
+            options: Some(Options { field_manager: "kubectl-edit".into(), ..Options::default() }),
         };
         let objects = Objects::of(&request).unwrap_or_default();
         let edit = Edit::new(&request, &objects);

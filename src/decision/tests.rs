@@ -121,8 +121,13 @@ impl Scene {
         let request = Request::parse(body.as_bytes()).unwrap();
         let objects = Objects::of(&request).unwrap();
         let edit = Edit::new(&request, &objects);
-        let judge =
-            Judge { world: &dump.world, policy: &policy, settings: &settings, lookups: &Caller(&dump, self.hidden) };
+        let judge = Judge {
+            world: &dump.world,
+            policy: &policy,
+            settings: &settings,
+            lookups: &Caller(&dump, self.hidden),
+            now: "2027-01-01T12:00:00Z".parse().unwrap(),
+        };
         let decision = judge.decide(&edit)?;
         let message = Message {
             edit: &edit,

@@ -9,7 +9,7 @@ use crate::actor::{self, Class};
 use crate::diff::declared::{Declared, field_sets};
 use crate::gitops::{self, HELM_RELEASE, Manager};
 use crate::json::{Document, Node};
-use crate::ownership::{Answer, ListState, Role, State, Subject, Unreadable, Viewer};
+use crate::ownership::{Answer, Entry, ListState, Role, State, Subject, Unreadable, Viewer};
 use crate::policy::{Mode, Placement, Verdict};
 use crate::resource::selector::{Labels, labels_of};
 use crate::resource::{NAMESPACE, ObjectRef};
@@ -32,11 +32,12 @@ pub(super) struct Finding {
     pub manager: Option<ObjectRef>,
     pub mode: Option<Mode>,
     pub contents: Option<Contents>,
+    pub reaches_beyond: bool,
 }
 
 impl Finding {
     pub fn of(situation: Reason) -> Self {
-        Self { situation, manager: None, mode: None, contents: None }
+        Self { situation, manager: None, mode: None, contents: None, reaches_beyond: false }
     }
 
     fn about(situation: Reason, manager: &ObjectRef) -> Self {
@@ -65,8 +66,8 @@ impl<'a> Judge<'a> {
             .filter(|&mode| mode > Mode::Off)?;
         let manager = finding.manager.or_else(|| case.answer().lead.clone());
         case.answer();
-        let (situation, contents) = (finding.situation, finding.contents);
-        Some(Decision {
+        let Finding { situation, contents, reaches_beyond, .. } = finding;
+        let decision = Decision {
             answer: case.answer.into_inner()?,
             object: case.object,
             class,
@@ -76,7 +77,10 @@ impl<'a> Judge<'a> {
             verdict,
             mode,
             contents,
-        })
+            reaches_beyond,
+            unlock: None,
+        };
+        Some(self.unlocked(decision, &request.user_info.username))
     }
 
     pub(super) fn namespace_labels(self, namespace: &str) -> Cow<'a, Labels> {
@@ -202,9 +206,12 @@ impl<'a> Case<'a> {
         if edit.is(Operation::Delete) {
             self.takes_guarded_objects()
         } else if edit.is(Operation::Update) && kind.is_some_and(|kind| kind.rewrites_list(edit.old, edit.new)) {
-            Some(Finding::about(Reason::MemberList, &self.object))
+            let is_elsewhere = |entry: Entry<'_>| entry.namespace != self.object.namespace;
+            let manager = self.judge.world.index.get(&self.object);
+            let reaches_beyond = manager.is_none_or(|manager| manager.list.entries().any(is_elsewhere));
+            Some(Finding { reaches_beyond, ..Finding::about(Reason::MemberList, &self.object) })
         } else if kind.is_some_and(|kind| kind.syncs_foreign_content(edit.old, edit.new)) {
-            Some(Finding::about(Reason::ForeignSync, &self.object))
+            Some(Finding { reaches_beyond: true, ..Finding::about(Reason::ForeignSync, &self.object) })
         } else {
             self.lowers_mode()
         }
@@ -273,7 +280,10 @@ impl<'a> Case<'a> {
     /// The rows that depend on the object alone, whatever the edit.
     fn standing(&self) -> Reason {
         let answer = self.answer();
-        let lead = answer.lead.as_ref().and_then(|lead| self.judge.world.index.get(lead));
+        let lead = answer
+            .lead
+            .as_ref()
+            .and_then(|lead| self.judge.world.index.get(lead).or_else(|| self.judge.world.index.claimed(lead)));
         let is_opted_out = |manager: &Manager| {
             let kind = gitops::kind_of(&manager.reference).filter(|_| !self.edit.is(Operation::Create));
             kind.is_some_and(|kind| gitops::is_opted_out(kind, self.metadata()))

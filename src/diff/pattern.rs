@@ -22,6 +22,10 @@ impl Pattern {
         Some(Self(pointer.tokens().map(|token| Part::Name(token.decoded().into_owned())).collect()))
     }
 
+    pub fn fields(names: &[&str]) -> Self {
+        Self(names.iter().map(|&name| Part::Name(name.into())).collect())
+    }
+
     /// A pointer in which `*` stands for any one field or item.
     pub fn wildcard_pointer(text: &str) -> Option<Self> {
         let widen = |part| if part == Part::Name("*".into()) { Part::Every } else { part };

@@ -137,7 +137,7 @@ fn the_changes_as_a_patch_turn_the_old_object_into_the_new() {
         match value {
             Value::Array(items) if choice == 0 => random.shuffle(items),
             Value::Array(items) if choice == 1 => {
-                items.insert(random.usize(..=items.len()), json!({"name": random.u8(..9)}))
+                items.insert(random.usize(..=items.len()), json!({"name": random.u8(..9)}));
             }
             Value::Array(items) if choice == 2 => items.retain(|_| random.bool()),
             Value::Object(fields) if choice == 2 => fields.retain(|_, _| random.bool()),

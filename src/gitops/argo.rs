@@ -1,10 +1,12 @@
 //! Argo CD.
 
 mod application;
+mod application_set;
 mod configuration;
 mod tracking;
 
 pub use application::Application;
+pub use application_set::ApplicationSet;
 pub use configuration::{PROJECTS, SETTINGS};
 
 use crate::resource::{Kind, service_account};

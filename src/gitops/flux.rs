@@ -2,16 +2,18 @@
 
 mod helm_release;
 mod kustomization;
+mod operator;
 mod source;
 
 pub use helm_release::{HELM_RELEASE, HelmRelease};
 pub use kustomization::{KUSTOMIZATION, Kustomization};
+pub use operator::{FLUX_INSTANCE, RESOURCE_SET};
 pub use source::{BUCKET_SOURCES, GIT_SOURCES, OCI_SOURCES};
 
-use super::{Healing, Identity, Ignores, Profile, Target};
+use super::{Healing, Identity, Ignores, Pause, Profile, Settings, Target};
 use crate::json::Node;
 use crate::ownership::{Claim, Entry, Inheritance, ListState, MemberList, Role, Spelling, Unreadable};
-use crate::resource::Kind;
+use crate::resource::{Kind, ObjectRef};
 
 /// The pair of labels by which a member names its manager.
 struct OriginLabels {
@@ -39,9 +41,18 @@ impl OriginLabels {
     }
 }
 
-fn members(object: Node<'_>) -> MemberList {
-    let is_remote = object.at("spec.kubeConfig").is_present();
-    inventory(object, if is_remote { ListState::Remote } else { ListState::Recorded })
+fn members(object: Node<'_>, settings: &Settings) -> MemberList {
+    let kubeconfig = object.at("spec.kubeConfig");
+    let is_local = settings.hub.as_ref().map_or(kubeconfig.is_absent(), |(_, destinations)| {
+        let mut names =
+            ["secretRef.name", "configMapRef.name"].into_iter().filter_map(|path| kubeconfig.at(path).string());
+        names.any(|name| destinations.contains(&format!("{}/{name}", object.at("metadata.namespace").text())))
+    });
+    inventory(object, if is_local { ListState::Recorded } else { ListState::Remote })
+}
+
+fn suspend(ObjectRef { kind, namespace, name, .. }: &ObjectRef) -> Pause {
+    Pause { command: format!("flux suspend {} {name} -n {namespace}", kind.to_lowercase()), is_operation: true }
 }
 
 fn inventory(object: Node<'_>, state: ListState) -> MemberList {

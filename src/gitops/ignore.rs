@@ -93,6 +93,14 @@ impl Ignores {
         }
     }
 
+    pub(super) fn add_patterns(&mut self, target: Target, patterns: impl Iterator<Item = Pattern>) {
+        self.rules.push(IgnoreRule {
+            target,
+            patterns: patterns.take(MOST_PATTERNS / 2).collect(),
+            field_managers: Vec::new(),
+        });
+    }
+
     pub(super) fn report(&mut self, text: &str) {
         if self.unsupported.len() < 8 {
             self.unsupported.push(text.chars().take(120).collect());

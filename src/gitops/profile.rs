@@ -10,6 +10,8 @@ pub struct Profile {
     pub paused: bool,
     pub cascade: Cascade,
     pub healing: Healing,
+    /// It creates its members, but never updates them.
+    pub leaves_edits: bool,
     pub identity: Identity,
     pub ignores: Ignores,
     pub place: Place,
@@ -19,6 +21,14 @@ pub struct Profile {
     pub project: Option<ObjectRef>,
     /// The [`Fact::Ignores`] that add to its own.
     pub shared_ignores: Option<ObjectRef>,
+}
+
+impl Profile {
+    /// The other objects that it names, which lie in the same cluster as the manager.
+    pub(super) fn references(&mut self) -> impl Iterator<Item = &mut ObjectRef> {
+        let source = if let Place::Source { source, .. } = &mut self.place { Some(source) } else { None };
+        self.project.iter_mut().chain(&mut self.shared_ignores).chain(source)
+    }
 }
 
 /// What deleting the manager does to its members.
@@ -34,6 +44,7 @@ pub enum Cascade {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Healing {
     SelfHeal,
+    AtOnce,
     #[default]
     NextSync,
     Interval(String),
@@ -64,7 +75,7 @@ pub enum Place {
         source: ObjectRef,
         path: String,
     },
-    /// A chart is somebody else's. What can be changed is its values: in the manager itself, or `elsewhere`.
+    /// The members are made from a part of the manager itself, such as a chart's values, and from `elsewhere`.
     Values {
         elsewhere: Vec<String>,
         repositories: Vec<Repository>,

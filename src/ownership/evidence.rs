@@ -111,10 +111,10 @@ impl Evidence {
                 return Check::Unchecked;
             }
         }
-        match index.get(&claim.manager).map(|manager| manager.list.state) {
+        match index.claimed(&claim.manager).map(|manager| manager.list.state) {
             Some(ListState::Unreadable(_) | ListState::Partial) => Check::Unreadable,
             Some(ListState::Remote) => Check::Remote,
-            Some(ListState::Recorded) if unplaced.contains(&&claim.manager) => Check::Unreadable,
+            Some(ListState::Recorded) if unplaced.iter().any(|manager| claim.names(manager)) => Check::Unreadable,
             _ if !index.covers(&claim.manager) => Check::Unchecked,
             Some(ListState::Recorded) => Check::Omitted,
             None => Check::Missing,
@@ -123,6 +123,13 @@ impl Evidence {
 
     pub fn is_complete(&self) -> bool {
         self.unreadable == 0 && self.remote == 0 && self.gaps.is_empty() && !self.undecided
+    }
+
+    /// Whether a recorder's list is only the last that was seen of its hub.
+    pub fn is_stale(&self) -> bool {
+        let is_cut_off =
+            |recorder: &ObjectRef| self.gaps.iter().any(|gap| gap.hub == recorder.hub && gap.covers(recorder));
+        self.recorders.iter().any(|recorder| !recorder.hub.is_empty() && is_cut_off(recorder))
     }
 
     pub fn is_strong(&self) -> bool {

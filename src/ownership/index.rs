@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use hashbrown::HashTable;
 use serde::Serialize;
 
-use super::members::{Key, ListState, MemberList, Role, Spelling};
+use super::members::{Entry, Key, ListState, MemberList, Role, Spelling};
 use crate::resource::{Kind, ObjectRef};
 
 /// The digest of one manager. `profile` is whatever else its reader wants to keep.
@@ -15,6 +15,16 @@ pub struct Manager<P> {
     pub reference: ObjectRef,
     pub list: MemberList,
     pub profile: P,
+    pub lineage: Lineage,
+}
+
+/// For managers that generate managers, whose members are known by their controller reference and not by a list.
+#[derive(Debug, Clone, Default)]
+pub struct Lineage {
+    /// Its own, if it generates.
+    pub uid: Box<str>,
+    /// The manager that generated it, and the UID in the reference.
+    pub generator: Option<Box<(ObjectRef, String)>>,
 }
 
 /// Managers of one kind, in one namespace or (with none) anywhere, that could not be read.
@@ -23,6 +33,8 @@ pub struct Gap {
     pub group: &'static str,
     pub kind: &'static str,
     pub namespace: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub hub: String,
     pub reason: GapReason,
 }
 
@@ -33,14 +45,16 @@ pub enum GapReason {
     Forbidden,
     WatchBroken,
     DiscoveryPartial,
+    /// Of a hub.
+    Paused,
 }
 
 impl Gap {
     pub fn everywhere(kind: Kind, reason: GapReason) -> Self {
-        Self { group: kind.group, kind: kind.kind, namespace: String::new(), reason }
+        Self { group: kind.group, kind: kind.kind, namespace: String::new(), hub: String::new(), reason }
     }
 
-    fn covers(&self, manager: &ObjectRef) -> bool {
+    pub(super) fn covers(&self, manager: &ObjectRef) -> bool {
         manager.is(Kind { group: self.group, kind: self.kind })
             && (self.namespace.is_empty() || self.namespace == manager.namespace)
     }
@@ -74,7 +88,10 @@ pub struct Index<P> {
     namespaces: HashMap<u64, HashMap<Box<str>, u32>>,
     hasher: RandomState,
     doubtful: usize,
-    gaps: BTreeMap<Kind, Vec<Gap>>,
+    /// By hub and kind.
+    gaps: BTreeMap<(String, Kind), Gap>,
+    /// Each generator with the slot of a manager that refers to it.
+    generated: BTreeSet<(ObjectRef, u32)>,
     /// Managers that were read one by one, so that no gap puts them in doubt.
     confirmed: HashSet<ObjectRef>,
 }
@@ -90,6 +107,7 @@ impl<P> Default for Index<P> {
             hasher: RandomState::new(),
             doubtful: 0,
             gaps: BTreeMap::new(),
+            generated: BTreeSet::new(),
             confirmed: HashSet::new(),
         }
     }
@@ -126,11 +144,14 @@ impl<P> Index<P> {
         }
     }
 
-    /// Makes `managers` the only ones of their kind.
-    pub fn relist(&mut self, kind: Kind, managers: Vec<Manager<P>>) {
+    /// Makes `managers` the only ones of their kind on `hub`, which is empty for this cluster.
+    pub fn relist(&mut self, kind: Kind, hub: &str, managers: Vec<Manager<P>>) {
         let present: BTreeSet<_> = managers.iter().map(|manager| &manager.reference).collect();
         let references = self.managers().map(|manager| &manager.reference);
-        let gone: Vec<_> = references.filter(|known| known.is(kind) && !present.contains(known)).cloned().collect();
+        let gone: Vec<_> = references
+            .filter(|known| known.is(kind) && known.hub == hub && !present.contains(known))
+            .cloned()
+            .collect();
         for reference in &gone {
             self.remove(reference);
         }
@@ -153,6 +174,9 @@ impl<P> Index<P> {
                 (0..list.len()).for_each(|position| self.post(list.key(position), slot, position));
             }
         }
+        let link = |manager: &Option<Manager<P>>| Some((manager.as_ref()?.lineage.generator.as_ref()?.0.clone(), slot));
+        link(&old).map(|link| self.generated.remove(&link));
+        self.generated.extend(link(&new));
         self.slots[slot as usize] = new;
     }
 
@@ -196,9 +220,15 @@ impl<P> Index<P> {
 
     /// Every manager, local or remote, that lists `object`: each once, sorted.
     pub(super) fn hits(&self, object: &ObjectRef) -> Vec<Hit<'_, P>> {
-        let ObjectRef { group, kind, namespace, name } = object;
+        let ObjectRef { group, kind, namespace, name, hub } = object;
+        // Lists name objects of this cluster alone.
+        if !hub.is_empty() {
+            return Vec::new();
+        }
         let escaped = Spelling::escaped_name(object);
-        let mut hits = Vec::new();
+        let generated = if self.generated.is_empty() { None } else { self.get(object) };
+        let generator = generated.and_then(|generated| self.generator_of(generated));
+        let mut hits = Vec::from_iter(generator.map(|manager| Hit { manager, role: Some(Role::InGit) }));
         let mut look_under = |entry_namespace: &str| {
             for spelled in std::iter::once(name).chain(&escaped) {
                 self.lookup([group, kind, entry_namespace, spelled], |manager, role| {
@@ -226,6 +256,29 @@ impl<P> Index<P> {
         hits
     }
 
+    fn generator_of(&self, manager: &Manager<P>) -> Option<&Manager<P>> {
+        let (reference, uid) = manager.lineage.generator.as_deref()?;
+        // A dump may have had its UIDs stripped.
+        self.get(reference).filter(|found| *found.lineage.uid == *uid || found.lineage.uid.is_empty())
+    }
+
+    /// What is on its list, and what it generated.
+    pub fn members<'a>(&'a self, manager: &'a Manager<P>) -> impl Iterator<Item = Entry<'a>> {
+        let links = self.generated.range((manager.reference.clone(), 0)..=(manager.reference.clone(), u32::MAX));
+        let generated = links.filter_map(|(_, slot)| self.slots[*slot as usize].as_ref());
+        let entries = generated.filter(|generated| self.generator_of(generated).is_some()).map(|generated| {
+            let ObjectRef { group, kind, namespace, name, .. } = &generated.reference;
+            Entry {
+                group: group.into(),
+                kind: kind.into(),
+                namespace: namespace.into(),
+                name: name.into(),
+                role: Role::InGit,
+            }
+        });
+        manager.list.entries().chain(entries)
+    }
+
     /// The local managers that list `object`, sorted, each with the role that it gives it.
     pub fn recorders(&self, object: &ObjectRef) -> impl Iterator<Item = (&Manager<P>, Role)> {
         let local = self.hits(object).into_iter().filter(|hit| hit.manager.list.is_local());
@@ -236,7 +289,13 @@ impl<P> Index<P> {
         self.slots[*self.by_name.get(&name_key(reference))? as usize].as_ref()
     }
 
-    /// The managers that `claimed` names: with no namespace, any of its kind and name.
+    /// The manager that `claimed` names, here or on a hub. One that applies to this cluster comes first.
+    pub fn claimed(&self, claimed: &ObjectRef) -> Option<&Manager<P>> {
+        let exact = self.named(claimed).filter(|manager| manager.reference.namespace == claimed.namespace);
+        exact.min_by_key(|manager| !manager.list.is_local())
+    }
+
+    /// The managers that `claimed` names, here or on a hub: with no namespace, any of its kind and name.
     pub fn named(&self, claimed: &ObjectRef) -> impl Iterator<Item = &Manager<P>> {
         let candidates = self.by_name.range(name_key(claimed)..);
         let named = candidates.take_while(|((_, reference), _)| super::claim::names(claimed, reference));
@@ -256,12 +315,17 @@ impl<P> Index<P> {
         self.doubtful
     }
 
-    pub fn set_gaps(&mut self, kind: Kind, gaps: Vec<Gap>) {
-        self.gaps.insert(kind, gaps);
+    pub fn set_gap(&mut self, kind: Kind, hub: &str, reason: Option<GapReason>) {
+        match reason {
+            Some(reason) => {
+                self.gaps.insert((hub.into(), kind), Gap { hub: hub.into(), ..Gap::everywhere(kind, reason) })
+            }
+            None => self.gaps.remove(&(hub.into(), kind)),
+        };
     }
 
     pub fn gaps(&self) -> impl Iterator<Item = &Gap> {
-        self.gaps.values().flatten()
+        self.gaps.values()
     }
 
     pub fn confirm(&mut self, manager: ObjectRef) {
@@ -270,6 +334,6 @@ impl<P> Index<P> {
 
     /// Whether what the index holds about `manager`, or its absence, can be relied on.
     pub(super) fn covers(&self, manager: &ObjectRef) -> bool {
-        !self.gaps().any(|gap| gap.covers(manager)) || self.confirmed.contains(manager)
+        !self.gaps().any(|gap| gap.covers(manager) && !(gap.hub.is_empty() && self.confirmed.contains(manager)))
     }
 }

@@ -22,6 +22,21 @@ pub enum Unreadable {
     BadEntry,
 }
 
+impl ListState {
+    /// For a list that is not recorded.
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Unreadable(Unreadable::NeverReconciled) => "it was never reconciled",
+            Self::Unreadable(Unreadable::NoInventory) => "it has no inventory",
+            Self::Unreadable(Unreadable::NoDestination) => "it has no destination",
+            Self::Unreadable(Unreadable::FailedComparison) | Self::Partial => "its comparison with Git failed",
+            Self::Unreadable(Unreadable::BadEntry) | Self::Recorded | Self::Remote => {
+                "an entry of its list names no object"
+            }
+        }
+    }
+}
+
 /// Why an entry is on the list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {

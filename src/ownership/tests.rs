@@ -13,7 +13,7 @@ fn thing(name: &str) -> ObjectRef {
 }
 
 fn entry(object: &ObjectRef) -> Entry<'_> {
-    let ObjectRef { group, kind, namespace, name } = object;
+    let ObjectRef { group, kind, namespace, name, .. } = object;
     Entry { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into(), role: Role::InGit }
 }
 
@@ -23,7 +23,7 @@ fn index(managers: &str) -> Index<()> {
     let mut index = Index::default();
     for word in managers.split_whitespace() {
         let Some((name, members)) = word.split_once('=') else {
-            index.set_gaps(MANAGER, vec![Gap::everywhere(MANAGER, GapReason::Forbidden)]);
+            index.set_gap(MANAGER, "", Some(GapReason::Forbidden));
             continue;
         };
         let state = match &name[..1] {
@@ -38,6 +38,7 @@ fn index(managers: &str) -> Index<()> {
             reference: MANAGER.named("m", name.trim_start_matches(['@', '!', '~'])),
             list,
             profile: (),
+            lineage: Lineage::default(),
         });
     }
     index
@@ -212,7 +213,8 @@ fn a_narrowed_answer_holds_only_what_the_caller_may_read() {
     assert_eq!((child.via, child.stop.unwrap().owner), (None, OwnerState::Withheld));
 }
 
-/// The rules of matching, stated the slow way. `None` is a list that fits but gives no namespace.
+/// The rules of matching, stated the slow way. `Some(None)` is a list that fits but gives no namespace.
+#[expect(clippy::option_option, reason = "no entry fits, or one does and has no place")]
 fn scan(list: &MemberList, object: &ObjectRef) -> Option<Option<Role>> {
     let is_escaped = list.spelling == Spelling::EscapedColons && object.group.starts_with("rbac");
     let fits = |entry: &Entry<'_>| {
@@ -258,6 +260,7 @@ fn the_index_equals_a_plain_scan_after_any_sequence_of_changes() {
                 reference: kind.named(random.choice(["m", "n"]).unwrap(), &random.u8(..3).to_string()),
                 list,
                 profile: (),
+                lineage: Lineage::default(),
             }
         };
         for _ in 0..60 {
@@ -268,7 +271,7 @@ fn the_index_equals_a_plain_scan_after_any_sequence_of_changes() {
                     let all: Vec<_> = (0..random.u8(..4)).map(|_| manager(&mut random, kind)).collect();
                     plain.retain(|reference: &ObjectRef, _| !reference.is(kind));
                     plain.extend(all.iter().map(|manager| (manager.reference.clone(), manager.list.clone())));
-                    index.relist(kind, all);
+                    index.relist(kind, "", all);
                 }
                 1..=3 => {
                     plain.remove(&one.reference);

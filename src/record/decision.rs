@@ -30,6 +30,9 @@ pub struct DecisionRecord {
     /// The ancestor whose evidence gave the state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<ObjectRef>,
+    /// The manager's hub could not be reached, and its last known list decided.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stale: bool,
     pub mode: Mode,
     /// What deny mode would do.
     pub verdict: Verdict,
@@ -154,6 +157,8 @@ impl DecisionRecord {
             action: decision.action(),
             reason: decision.reason,
             situation: Some(decision.situation).filter(|&situation| situation != decision.reason),
+            unlock: decision.unlock.as_ref().map(|unlocked| UnlockFacts::of(&unlocked.unlock, unlocked.until)),
+            stale: decision.answer.deciding().is_stale(),
             contains: decision.contents.as_ref().map(crate::decision::Contents::total),
             place: place.map(|place| bounded(place, 512)),
             changes_cut: edit.changes.cut,
@@ -206,6 +211,7 @@ impl DecisionRecord {
             reason: Reason::Error,
             situation: None,
             contains: None,
+            stale: false,
             unlock: None,
             place: None,
             changes: Vec::new(),
@@ -215,12 +221,13 @@ impl DecisionRecord {
     }
 }
 
-fn bounded_ref(ObjectRef { group, kind, namespace, name }: &ObjectRef) -> ObjectRef {
+fn bounded_ref(ObjectRef { group, kind, namespace, name, hub }: &ObjectRef) -> ObjectRef {
     ObjectRef {
         group: bounded(group, 253),
         kind: bounded(kind, 63),
         namespace: bounded(namespace, 63),
         name: bounded(name, 512),
+        hub: bounded(hub, 63),
     }
 }
 

@@ -4,6 +4,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::bounded;
+use crate::unlock::Unlock;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct UnlockFacts {
     /// Empty for a `ClusterUnlock`.
@@ -19,6 +22,21 @@ pub struct UnlockFacts {
     pub from: Timestamp,
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub until: Timestamp,
+}
+
+impl UnlockFacts {
+    pub fn of(unlock: &Unlock, until: Timestamp) -> Self {
+        Self {
+            namespace: bounded(&unlock.reference.namespace, 63),
+            name: bounded(&unlock.reference.name, 253),
+            uid: bounded(&unlock.uid, 64),
+            user: bounded(&unlock.user, 512),
+            covers: bounded(&unlock.coverage().map(ToString::to_string).unwrap_or_default(), 512),
+            reason: bounded(&unlock.reason, 1024),
+            from: unlock.created,
+            until,
+        }
+    }
 }
 
 /// The body of an `unlock` record.

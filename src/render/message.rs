@@ -1,11 +1,11 @@
 //! The warning or denial that appears in somebody's terminal.
 
-use super::{count, manager_title, printable, shortened};
+use super::{count, manager_title, printable, shortened, unlock};
 use crate::decision::{Advice, Decision, Edit, Fate, Forecast, Reason, Whereabouts};
-use crate::gitops::Healing;
+use crate::gitops::{self, Healing};
 use crate::ownership::{Check, Evidence};
 use crate::record::values::label;
-use crate::resource::ObjectRef;
+use crate::resource::{NAMESPACE, ObjectRef};
 use crate::review::Operation;
 
 /// The API server may cut a longer warning, and drops one with a line break.
@@ -31,7 +31,7 @@ impl Message<'_> {
             None => format!("{}.", self.headline()),
         };
         let place = place_text(&self.advice.whereabouts).map(|place| format!("Change it in {place}."));
-        let lines = [Some(headline), place, self.note()].into_iter().flatten();
+        let lines = [Some(headline), place].into_iter().flatten().chain(self.unlock_lines()).chain(self.note());
         lines.map(|line| shortened(&printable(&line), LONGEST_WARNING)).collect()
     }
 
@@ -95,6 +95,7 @@ impl Message<'_> {
             Reason::OptedOut => format!(
                 "{object} is managed by {manager}, but opted out of its reconciling; Git will not show this edit"
             ),
+            _ if evidence.is_stale() => format!("{object} is managed by {manager} (stale: as last seen)"),
             _ => format!("{object} is managed by {manager}"),
         }
     }
@@ -126,22 +127,26 @@ impl Message<'_> {
     }
 
     fn unlock_command(&self) -> String {
-        format!("handsoff unlock {} --for 30m --reason \"...\"", kubectl_target(&self.decision.object))
+        let Decision { object, reaches_beyond, .. } = self.decision;
+        // Without the flag, unlocking a Namespace covers only what is in it.
+        unlock::command(object, *reaches_beyond || object.is(NAMESPACE))
     }
-}
 
-/// `deployment/web -n shop`, safe to paste into a shell.
-pub fn kubectl_target(ObjectRef { group, kind, namespace, name }: &ObjectRef) -> String {
-    let is_ambiguous = group.contains('.') && !group.ends_with(".k8s.io");
-    let target = format!(
-        "{}{}{}/{name}",
-        kind.to_lowercase(),
-        if is_ambiguous { "." } else { "" },
-        if is_ambiguous { group } else { "" }
-    );
-    let is_plain = target.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
-    let target = if is_plain { target } else { format!("'{}'", target.replace('\'', r"'\''")) };
-    if namespace.is_empty() { target } else { format!("{target} -n {namespace}") }
+    fn unlock_lines(&self) -> impl Iterator<Item = String> {
+        let until = self
+            .decision
+            .unlock
+            .as_ref()
+            .map(|unlocked| format!("Unlocked until {:.0}: {}", unlocked.until, unlocked.unlock.reason));
+        let steps = self.advice.pause.iter().enumerate().map(|(position, step)| {
+            format!(
+                "{}: {}",
+                if position == 0 { "To keep your edit, pause it" } else { "Then" },
+                unlock::pause_command(step)
+            )
+        });
+        until.into_iter().chain(steps)
+    }
 }
 
 fn name(text: &str) -> String {
@@ -184,6 +189,7 @@ pub fn forecast_text(Forecast { product, healing, fate }: &Forecast, operation: 
     let will = if *fate == Fate::MaybeUndone { "may" } else { "will" };
     match healing {
         Healing::SelfHeal => format!("self-heal {will} {deed}"),
+        Healing::AtOnce => format!("it {will} {deed} at once"),
         Healing::NextSync => format!("the next sync {will} {deed}"),
         Healing::Interval(interval) if !interval.is_empty() => {
             format!("{product} {will} {deed} within {}", shortened(interval, 12))
@@ -216,7 +222,10 @@ pub fn place_text(whereabouts: &[Whereabouts]) -> Option<String> {
                 joint = ", defined in ";
                 let elsewhere =
                     if elsewhere.is_empty() { String::new() } else { format!(" (also from {})", elsewhere.join(", ")) };
-                format!("the values of {manager}{elsewhere}")
+                format!(
+                    "the {} of {manager}{elsewhere}",
+                    gitops::kind_of(manager).map_or("values", gitops::ManagerKind::definition)
+                )
             }
         };
         text += &described;

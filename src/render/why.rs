@@ -3,9 +3,7 @@
 use super::message::place_text;
 use super::{count, manager_title, printable, word};
 use crate::decision::Prospect;
-use crate::ownership::{
-    Answer, ChainEnd, Check, CheckedClaim, Evidence, ListState, OwnerState, Role, State, Unreadable,
-};
+use crate::ownership::{Answer, ChainEnd, Check, CheckedClaim, Evidence, OwnerState, Role, State};
 use crate::policy::Verdict;
 use crate::world::World;
 
@@ -47,7 +45,7 @@ pub fn tree(answer: &Answer, edit: &Prospect, world: &World) -> Tree {
         chain = Some(Tree { text: format!("controlled by {ancestor}"), children: below });
     }
     children.extend(chain);
-    if !answer.deciding().is_strong() {
+    if answer.deciding().recorders.is_empty() {
         children.extend(doubts(&answer.direct));
     }
     if answer.narrowed {
@@ -100,11 +98,19 @@ fn evidence(evidence: &Evidence, world: &World) -> Vec<Tree> {
             Role::PruneCandidate => ", to be pruned",
         };
         let paused = if manager.profile.paused { " (suspended)" } else { "" };
+        let above =
+            world.managers_above(&manager.reference).into_iter().rev().fold(None, |higher: Option<Tree>, manager| {
+                Some(Tree {
+                    text: format!("itself managed by {}", manager_title(&manager)),
+                    children: higher.into_iter().collect(),
+                })
+            });
         let unsupported = world.ignores(manager).flat_map(|ignores| &ignores.unsupported);
         Tree {
             text: format!("listed by {}{role}{paused}", manager_title(&manager.reference)),
             children: unsupported
                 .map(|rule| Tree::leaf(format!("unsupported ignore rule, which ignores nothing: {rule}")))
+                .chain(above)
                 .collect(),
         }
     });
@@ -117,9 +123,7 @@ fn claim(CheckedClaim { claim, check, weak }: &CheckedClaim, world: &World) -> T
         Check::NotRecording => "it keeps no list",
         Check::Unresolved => "no manager of that name lists it",
         Check::Withheld => "you may not read it",
-        Check::Unreadable => {
-            world.index.get(&claim.manager).map_or("", |manager| unreadable_because(manager.list.state))
-        }
+        Check::Unreadable => world.index.claimed(&claim.manager).map_or("", |manager| manager.list.state.cause()),
         Check::Remote => "it applies to another cluster",
         Check::Missing => "it does not exist",
         Check::Omitted => "its list leaves the object out",
@@ -136,18 +140,6 @@ fn claim(CheckedClaim { claim, check, weak }: &CheckedClaim, world: &World) -> T
         claim.source,
         word(check)
     ))
-}
-
-pub fn unreadable_because(state: ListState) -> &'static str {
-    match state {
-        ListState::Unreadable(Unreadable::NeverReconciled) => "it was never reconciled",
-        ListState::Unreadable(Unreadable::NoInventory) => "it has no inventory",
-        ListState::Unreadable(Unreadable::NoDestination) => "it has no destination",
-        ListState::Unreadable(Unreadable::FailedComparison) | ListState::Partial => "its comparison with Git failed",
-        ListState::Unreadable(Unreadable::BadEntry) | ListState::Recorded | ListState::Remote => {
-            "an entry of its list names no object"
-        }
-    }
 }
 
 fn chain_end(answer: &Answer) -> Option<Tree> {
@@ -177,7 +169,9 @@ fn doubts(evidence: &Evidence) -> Vec<Tree> {
         .into_iter()
         .filter(|(number, _)| *number > 0)
         .map(|(number, what)| format!("{} {what}", count(number, "manager")));
-    let gaps =
-        evidence.gaps.iter().map(|gap| format!("gap: {} could not be searched ({})", gap.kind, word(gap.reason)));
+    let gaps = evidence.gaps.iter().map(|gap| {
+        let place = if gap.hub.is_empty() { String::new() } else { format!(" on hub {}", gap.hub) };
+        format!("gap: {}{place} could not be searched ({})", gap.kind, word(gap.reason))
+    });
     counted.chain(gaps).map(Tree::leaf).collect()
 }

@@ -132,6 +132,7 @@ const NAMESPACED: Table = &[
     ("argoproj.io", "AppProject", &["appproj", "appprojs"]),
     ("kustomize.toolkit.fluxcd.io", "Kustomization", &["ks"]),
     ("helm.toolkit.fluxcd.io", "HelmRelease", &["hr"]),
+    ("fluxcd.controlplane.io", "ResourceSet", &["rset"]),
     ("source.toolkit.fluxcd.io", "GitRepository", &["gitrepo"]),
     ("source.toolkit.fluxcd.io", "HelmRepository", &["helmrepo"]),
     ("source.toolkit.fluxcd.io", "OCIRepository", &["ocirepo"]),

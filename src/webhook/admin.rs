@@ -95,7 +95,11 @@ impl Admin {
             metrics.sink_backlog.get_or_create(&vec![("sink", name)]).set(delivery.backlog.cast_signed());
         }
         metrics.components.clear();
-        for Component { name, state, .. } in self.components() {
+        metrics.hubs.clear();
+        for Component { name, state, phase, .. } in self.components() {
+            if let Some((hub, phase)) = name.strip_prefix("hub/").zip(phase) {
+                metrics.hubs.get_or_create(&vec![("hub", hub.into()), ("phase", crate::render::word(phase))]).set(1);
+            }
             metrics.components.get_or_create(&vec![("component", name)]).set((state == Condition::Up).into());
         }
         let world = self.webhook.mirror.world();

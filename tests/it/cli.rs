@@ -38,7 +38,7 @@ fn why_prints_the_answer_as_json() {
     let claim =
         json!({"manager": gone, "source": "flux-kustomize-labels", "check": "missing", "copied": false, "weak": true});
     let expected = json!({
-        "subject": stray, "state": "claimed", "lead": gone, "via": null, "between": [], "chainEnd": "unfollowed", "narrowed": false,
+        "subject": stray, "state": "claimed", "lead": gone, "via": null, "between": [], "chainEnd": "unfollowed", "narrowed": false, "above": [],
         "direct": {"object": stray, "recorders": [], "claims": [claim], "unreadable": 0, "remote": 0, "gaps": [], "undecided": false},
         "stop": {"at": stray, "reference": {"apiVersion": "example.com/v1", "kind": "Widget", "name": "w", "uid": "w1"}, "owner": "gone"},
         "edit": {"class": "person", "verdict": "warn", "reason": "claimed", "mode": null, "action": null, "unguardable": false},

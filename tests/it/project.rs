@@ -29,6 +29,46 @@ fn the_record_schema_is_current() {
 }
 
 #[test]
+fn the_crds_are_current() {
+    for kind in [handsoff::unlock::UNLOCK, handsoff::unlock::CLUSTER_UNLOCK] {
+        assert_generated(
+            &format!("charts/handsoff/crds/{}s.json", kind.kind.to_lowercase()),
+            &handsoff::unlock::definition(kind),
+        );
+    }
+}
+
+#[test]
+fn every_kind_of_manager_is_in_the_roles_and_in_the_manual() {
+    for kind in handsoff::gitops::KINDS {
+        let (name, resource) = (kind.kind().kind, format!("{}s", kind.kind().kind.to_lowercase()));
+        assert!(read("charts/handsoff/templates/rbac.yaml").contains(&resource), "{name}");
+        assert_eq!(read("examples/hub-rbac.yaml").contains(&resource), kind.reaches_other_clusters(), "{name}");
+        assert!(read("docs/ownership.md").contains(&format!("`{name}`")), "{name}");
+    }
+}
+
+#[test]
+fn every_link_in_the_manual_leads_somewhere() {
+    let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap().flatten();
+    let pages = pages.map(|page| format!("docs/{}", page.file_name().display())).filter(|page| page.contains(".md"));
+    for page in pages.chain(["README.md".into(), "certs/README.md".into()]) {
+        assert!(page == "README.md" || read("README.md").contains(&page), "the README does not list {page}");
+        for link in read(&page).split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = Path::new(env!("CARGO_MANIFEST_DIR")).join(&page);
+            let target = if file.is_empty() { target } else { target.with_file_name(file) };
+            let text = std::fs::read_to_string(&target).unwrap_or_default();
+            let mut headings =
+                text.lines().filter_map(|line| Some(line.strip_prefix("##")?.trim_start_matches(['#', ' '])));
+            let is_there = anchor.is_empty()
+                || headings.any(|heading| heading.to_lowercase().replace(' ', "-").replace('`', "") == anchor);
+            assert!(target.exists() && is_there, "{page}: {link}");
+        }
+    }
+}
+
+#[test]
 fn the_charts_built_in_actors_are_current() {
     assert_generated("charts/handsoff/files/actors.json", &handsoff::actor::built_in_globs());
 }
@@ -51,6 +91,9 @@ fn schema_like(value: &Value, key: &str) -> Value {
         ("sinks", _) => list_of(strict(json!({"url": text, "urlFile": text}), &[])),
         ("shutdownDelay" | "caLifetime" | "leafLifetime" | "retention" | "checkpointInterval", _) => {
             json!({"type": "string", "pattern": "^([0-9]+[hms])+$"})
+        }
+        ("hubSecrets", _) => {
+            list_of(strict(json!({"hub": text, "secretName": text, "key": text}), &["hub", "secretName"]))
         }
         ("extraOwnerKinds", _) => list_of(strict(
             json!({"apiGroups": list_of(text.clone()), "resources": list_of(text)}),

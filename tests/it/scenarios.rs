@@ -173,7 +173,7 @@ fn flux_fixtures(plane: &Plane) {
     flux::apply_members(plane, &old_release, &[map("unlisted")]);
 }
 
-fn cluster() -> Plane {
+pub fn cluster() -> Plane {
     let plane = Plane::start().with_controllers();
     argo::install(&plane);
     flux::install(&plane);

@@ -1,6 +1,7 @@
 //! `handsoff serve` and its sidecar, as local processes.
 
 use base64::Engine;
+use handsoff::unlock::{CLUSTER_UNLOCK, UNLOCK};
 use serde_json::{Value, json};
 
 use super::https::Reply;
@@ -45,6 +46,9 @@ impl<'a> Guard<'a> {
     pub fn replica(plane: &'a Plane, name: &str, policy: &str, flags: &str) -> Self {
         if !std::fs::exists(plane.kubeconfig(ACCOUNT)).unwrap() {
             plane.apply(ADMIN, ROLE);
+            plane.install_crds(
+                &[UNLOCK, CLUSTER_UNLOCK].map(|kind| handsoff::unlock::definition(kind).to_string()).concat(),
+            );
             plane.add_account("handsoff", ACCOUNT, "testbed-handsoff");
         }
         plane.sandbox.write(&format!("{name}.yaml"), policy);

@@ -17,10 +17,13 @@ impl Authority {
         self.0.pem()
     }
 
-    /// A certificate and its key.
-    pub fn issue(&self, name: &str) -> [String; 2] {
+    /// A certificate for the names, which commas separate, and its key.
+    pub fn issue(&self, names: &str) -> [String; 2] {
         let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.0).unwrap();
+        let certificate = CertificateParams::new(names.split(',').map(String::from).collect::<Vec<_>>())
+            .unwrap()
+            .signed_by(&key, &self.0)
+            .unwrap();
         [certificate.pem(), key.serialize_pem()]
     }
 }

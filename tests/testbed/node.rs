@@ -114,17 +114,26 @@ impl Pod<'_> {
     /// Writes the `ConfigMaps` and Secrets as they are now.
     pub fn mount_volumes(&self) {
         for volume in list(&self.spec["volumes"]) {
-            let (kind, source) = match (volume["configMap"]["name"].as_str(), volume["secret"]["secretName"].as_str()) {
-                (Some(name), _) => ("configmaps", name),
-                (_, Some(name)) => ("secrets", name),
-                _ => continue,
-            };
-            let object = self.plane.api(ADMIN, "GET", &format!("{NAMESPACE}/{kind}/{source}"), "").json();
-            for (key, value) in object["data"].as_object().into_iter().flatten() {
-                let decoded =
-                    || String::from_utf8(base64::prelude::BASE64_STANDARD.decode(text(value)).unwrap()).unwrap();
-                let content = if kind == "secrets" { decoded() } else { text(value).into() };
-                self.plane.sandbox.write(&format!("{}/{}/{key}", self.name, text(&volume["name"])), &content);
+            for source in list(&volume["projected"]["sources"]).chain([volume]) {
+                let secret = &source["secret"];
+                let (kind, name) = match (
+                    source["configMap"]["name"].as_str(),
+                    secret["secretName"].as_str().or(secret["name"].as_str()),
+                ) {
+                    (Some(name), _) => ("configmaps", name),
+                    (_, Some(name)) => ("secrets", name),
+                    _ => continue,
+                };
+                let object = self.plane.api(ADMIN, "GET", &format!("{NAMESPACE}/{kind}/{name}"), "").json();
+                for (key, value) in object["data"].as_object().into_iter().flatten() {
+                    let decoded =
+                        || String::from_utf8(base64::prelude::BASE64_STANDARD.decode(text(value)).unwrap()).unwrap();
+                    let content = if kind == "secrets" { decoded() } else { text(value).into() };
+                    let path = list(&secret["items"])
+                        .find(|item| item["key"] == **key)
+                        .map_or(&**key, |item| text(&item["path"]));
+                    self.plane.sandbox.write(&format!("{}/{}/{path}", self.name, text(&volume["name"])), &content);
+                }
             }
         }
     }

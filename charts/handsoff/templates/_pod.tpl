@@ -132,7 +132,16 @@ spec:
         {{- end }}
   volumes:
     - name: policy
-      configMap: {name: {{ $name }}-policy}
+      projected:
+        sources:
+          - configMap: {name: {{ $name }}-policy}
+          {{- range .Values.hubSecrets }}
+          # Optional, so that a Secret that is missing is a hub in ConfigError and not a Pod that cannot start.
+          - secret:
+              name: {{ .secretName | quote }}
+              optional: true
+              items: [{key: {{ .key | default "kubeconfig" | quote }}, path: {{ printf "hubs/%s/kubeconfig" .hub | quote }}}]
+          {{- end }}
     {{- range $volume, $secret := dict "signing" $audit.signingKey.secretName "seal" $audit.sealKeys.secretName "sinks" $audit.sinkSecretName }}
     {{- if $secret }}
     - name: {{ $volume }}

@@ -14,7 +14,7 @@ metadata:
 rules:
   # The managers, and what configures them.
   - apiGroups: [argoproj.io]
-    resources: [applications, appprojects]
+    resources: [applications, applicationsets, appprojects]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]
@@ -26,9 +26,16 @@ rules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     resources: [helmreleases]
     verbs: [get, list, watch]
+  - apiGroups: [fluxcd.controlplane.io]
+    resources: [resourcesets, fluxinstances]
+    verbs: [get, list, watch]
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [gitrepositories, ocirepositories, buckets]
     verbs: [list, watch]
+  # Expired ones are cleared away.
+  - apiGroups: [handsoff.dev]
+    resources: [unlocks, clusterunlocks]
+    verbs: [list, watch, delete]
   # Labels for the policy's rules, and a prompt notice when Argo CD or Flux is installed.
   - apiGroups: [""]
     resources: [namespaces]

@@ -2,7 +2,9 @@
 
 use super::{APPLICATION, PROJECTS, SETTINGS, SKIP_RECONCILE, configuration, tracking};
 use crate::diff::equivalent;
-use crate::gitops::{Cascade, Healing, Identity, Ignores, ManagerKind, Place, Profile, Repository, Settings, Target};
+use crate::gitops::{
+    Cascade, Healing, Identity, Ignores, ManagerKind, Pause, Place, Profile, Repository, Settings, Target,
+};
 use crate::json::Node;
 use crate::ownership::{Claim, Entry, ListState, MemberList, Role, Unreadable};
 use crate::resource::{Kind, ObjectRef};
@@ -47,6 +49,17 @@ impl ManagerKind for Application {
 
     fn is_claim_key(&self, key: &str, settings: &Settings) -> bool {
         key == tracking::TRACKING_ID || key == settings.instance_label
+    }
+
+    fn pause(&self, manager: &ObjectRef) -> Pause {
+        Pause {
+            command: format!("kubectl annotate --overwrite {} {SKIP_RECONCILE}=true", manager.for_kubectl()),
+            is_operation: false,
+        }
+    }
+
+    fn reaches_other_clusters(&self) -> bool {
+        true
     }
 
     fn rewrites_list(&self, old: Node<'_>, new: Node<'_>) -> bool {
@@ -95,6 +108,9 @@ fn is_local(destination: Node<'_>, settings: &Settings) -> bool {
     let (server, name) = (destination.get("server").text(), destination.get("name").text());
     let server = server.trim_end_matches('/');
     let is_alias = |alias: &String| !alias.is_empty() && (alias.trim_end_matches('/') == server || *alias == name);
+    if let Some((_, destinations)) = &settings.hub {
+        return destinations.iter().any(is_alias);
+    }
     server == LOCAL_SERVER
         || (server.is_empty() && name == "in-cluster")
         || settings.local_destinations.iter().any(is_alias)
@@ -157,7 +173,7 @@ fn profile(object: Node<'_>) -> Profile {
     for rule in spec.get("ignoreDifferences").items() {
         let [group, kind, namespace, name] =
             ["group", "kind", "namespace", "name"].map(|field| rule.get(field).to_text());
-        configuration::add_rule(&mut ignores, Target::Globs(ObjectRef { group, kind, namespace, name }), rule);
+        configuration::add_rule(&mut ignores, Target::Globs(ObjectRef::new(&group, &kind, &namespace, &name)), rule);
     }
     Profile {
         paused: ["1", "t", "T", "true", "TRUE", "True"]
@@ -170,9 +186,9 @@ fn profile(object: Node<'_>) -> Profile {
         },
         ignores,
         place: place(spec),
-        origin: None,
         project: Some(PROJECTS.kind.named(&home, &spec.get("project").text())),
         shared_ignores: SETTINGS.name.map(|name| SETTINGS.kind.named(&home, name)),
+        ..Profile::default()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Flux's `HelmRelease`.
 
 use super::OriginLabels;
-use crate::gitops::{Cascade, Healing, ManagerKind, Place, Profile, Settings};
+use crate::gitops::{Cascade, Healing, ManagerKind, Pause, Place, Profile, Settings};
 use crate::json::Node;
 use crate::ownership::{Claim, MemberList};
 use crate::resource::{Kind, ObjectRef};
@@ -30,7 +30,7 @@ impl ManagerKind for HelmRelease {
         "helm-controller"
     }
 
-    fn read(&self, object: Node<'_>, _: &Settings) -> (MemberList, Profile) {
+    fn read(&self, object: Node<'_>, settings: &Settings) -> (MemberList, Profile) {
         let spec = object.get("spec");
         let mut profile = super::profile(object, spec.at("driftDetection.ignore"));
         if spec.at("driftDetection.mode").text() != "enabled" {
@@ -42,7 +42,7 @@ impl ManagerKind for HelmRelease {
         let values_from = spec.get("valuesFrom").items().take(4);
         let elsewhere = values_from.map(|from| format!("{} {}", from.get("kind").text(), from.get("name").text()));
         profile.place = Place::Values { elsewhere: elsewhere.collect(), repositories: Vec::new() };
-        (super::members(object), profile)
+        (super::members(object, settings), profile)
     }
 
     fn claims(&self, _: &ObjectRef, metadata: Node<'_>, _: &Settings, claims: &mut Vec<Claim>) {
@@ -55,6 +55,14 @@ impl ManagerKind for HelmRelease {
 
     fn opt_outs(&self) -> &'static [(&'static str, &'static str)] {
         &[("helm.toolkit.fluxcd.io/driftDetection", "disabled")]
+    }
+
+    fn pause(&self, manager: &ObjectRef) -> Pause {
+        super::suspend(manager)
+    }
+
+    fn reaches_other_clusters(&self) -> bool {
+        true
     }
 
     fn rewrites_list(&self, old: Node<'_>, new: Node<'_>) -> bool {

@@ -1,7 +1,7 @@
 //! Flux's `Kustomization`.
 
 use super::{OriginLabels, source};
-use crate::gitops::{Cascade, ManagerKind, Place, Profile, Settings, is_marked};
+use crate::gitops::{Cascade, ManagerKind, Pause, Place, Profile, Settings, is_marked};
 use crate::json::Node;
 use crate::ownership::{Claim, MemberList};
 use crate::resource::{Kind, ObjectRef};
@@ -32,7 +32,7 @@ impl ManagerKind for Kustomization {
         "kustomize-controller"
     }
 
-    fn read(&self, object: Node<'_>, _: &Settings) -> (MemberList, Profile) {
+    fn read(&self, object: Node<'_>, settings: &Settings) -> (MemberList, Profile) {
         let spec = object.get("spec");
         let mut profile = super::profile(object, spec.get("ignore"));
         let prunes = match &*spec.get("deletionPolicy").text() {
@@ -46,7 +46,7 @@ impl ManagerKind for Kustomization {
         if let Some(source) = source::reference(spec.get("sourceRef"), object) {
             profile.place = Place::Source { source, path: spec.get("path").to_text() };
         }
-        (super::members(object), profile)
+        (super::members(object, settings), profile)
     }
 
     fn claims(&self, _: &ObjectRef, metadata: Node<'_>, _: &Settings, claims: &mut Vec<Claim>) {
@@ -63,6 +63,14 @@ impl ManagerKind for Kustomization {
             (APPLY_POLICY, "ignore"),
             (APPLY_POLICY, "ifnotpresent"),
         ]
+    }
+
+    fn pause(&self, manager: &ObjectRef) -> Pause {
+        super::suspend(manager)
+    }
+
+    fn reaches_other_clusters(&self) -> bool {
+        true
     }
 
     fn rewrites_list(&self, old: Node<'_>, new: Node<'_>) -> bool {

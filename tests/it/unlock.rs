@@ -1,0 +1,235 @@
+//! Breaking glass, with the chart and two replicas.
+
+use serde_json::{Value, json};
+
+use crate::chart::{await_denial, install};
+use crate::scenarios::{patched, synced};
+use crate::server::with_one_member;
+use crate::testbed::argo::{Argo, CONTROLLER, deployment};
+use crate::testbed::flux::config_map;
+use crate::testbed::guard::{Guard, of_type};
+use crate::testbed::node::{Node, Pod};
+use crate::testbed::plane::{ADMIN, DEV, Plane, TENANT};
+use crate::testbed::sandbox::{Output, until};
+
+fn manifest(spec: &Value) -> String {
+    let spec = patched(
+        json!({"user": TENANT, "reason": "INC-1", "duration": "10m", "object": {"kind": "ConfigMap", "name": "settings"}}),
+        spec,
+    );
+    json!({"apiVersion": "handsoff.dev/v1alpha1", "kind": "Unlock", "metadata": {"name": "mine", "namespace": "shop"}, "spec": spec}).to_string()
+}
+
+fn apply(plane: &Plane, user: &str, spec: &Value) -> Output {
+    plane.pipe(user, "kubectl apply -f -", &manifest(spec))
+}
+
+/// Straight to each replica, at once, as the API server would ask. True if both let the edit by.
+#[track_caller]
+fn passes(plane: &Plane, pods: &[Pod<'_>], user: &str, namespace: &str, name: &str) -> bool {
+    let mut review = crate::server::review("u", name, &json!({"colour": "red"}));
+    review["request"] =
+        patched(review["request"].take(), &json!({"namespace": namespace, "userInfo": {"username": user}}));
+    let answers = pods.iter().map(|pod| {
+        let url = format!("https://127.0.0.1:{}/validate", pod.port);
+        plane.client.send("POST", &url, &[], &review.to_string()).unwrap().json()["response"]["allowed"] == true
+    });
+    let [first, second] = answers.collect::<Vec<_>>()[..] else { panic!("two replicas") };
+    assert_eq!(first, second);
+    first
+}
+
+/// The tenant may edit in `shop` and `blog`, and `shop` manages something in both.
+fn cluster() -> Plane {
+    let plane = Plane::start().with_controllers();
+    with_one_member(&plane);
+    plane.ok(
+        ADMIN,
+        "kubectl create ns blog && kubectl create clusterrolebinding tenants --clusterrole edit --group tenants",
+    );
+    let members = [config_map("shop", "settings"), config_map("shop", "other"), config_map("blog", "posts")];
+    let cascading = json!({"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}});
+    let applications = [
+        synced(&plane, "shop", &members, &cascading),
+        synced(&plane, "second", &[config_map("shop", "seconds")], &json!({})),
+    ];
+    plane.apply(CONTROLLER, &applications.map(|application| application.to_string()).concat());
+    // With a certificate for 127.0.0.1 too, a test can ask each replica by itself.
+    let [certificate, key] = plane.authority.issue("127.0.0.1,handsoff.handsoff.svc");
+    plane.sandbox.write("own.crt", &certificate);
+    plane.sandbox.write("own.key", &key);
+    plane.ok(
+        ADMIN,
+        "kubectl create ns handsoff && kubectl -n handsoff create secret tls own --cert own.crt --key own.key",
+    );
+    let certificates = json!({"mode": "files", "files": {"secretName": "own", "caBundle": plane.authority.pem()}});
+    install(
+        &plane,
+        &json!({"certificates": certificates, "webhook": {"failurePolicy": "Ignore"}, "policy": {"unlock": {"maxDuration": "1h"}}}),
+    );
+    plane
+}
+
+#[test]
+#[ignore = "needs a control plane: run ./dev test"]
+fn an_unlock_opens_one_door_for_one_person_for_a_while() {
+    let plane = cluster();
+    let pods = Node::start(&plane).run::<2>();
+    await_denial(&plane);
+    let unlock = |user, rest: &str| plane.sh(user, &format!("handsoff unlock {rest} --reason INC-123"));
+    let lock = |user, rest: &str| plane.sh(user, &format!("handsoff lock {rest}"));
+    let doors = |user| {
+        [("shop", "settings"), ("shop", "other"), ("shop", "seconds"), ("blog", "posts")]
+            .map(|(namespace, name)| passes(&plane, &pods, user, namespace, name))
+    };
+
+    unlock(TENANT, "cm/settings -n shop").fails(1, "ClusterRole handsoff-unlocker gives that right");
+    plane.ok(ADMIN, "kubectl -n shop create rolebinding unlockers --clusterrole handsoff-unlocker --group tenants");
+    unlock(TENANT, "cm/settings -n shop --for 61m").fails(1, "at most 1h");
+    unlock(TENANT, &format!("cm/settings -n shop --user {DEV}")).fails(1, "unless you may `grant`");
+    unlock(TENANT, "cm/posts -n blog").fails(1, "cannot create");
+    unlock(TENANT, "cm/settings -n shop --cluster").fails(1, "cannot create");
+    unlock(DEV, "cm/nothing -n shop").fails(1, "ConfigMap shop/nothing not found");
+    assert_eq!(doors(TENANT), [false; 4]);
+
+    for (target, within, open) in [
+        ("cm/settings -n shop", "", [true, false, false, false]),
+        ("ns/shop", "", [true, true, true, false]),
+        ("application/shop -n argocd --members", "--within shop", [true, true, false, false]),
+    ] {
+        unlock(TENANT, &format!("{target} {within}")).ok();
+        assert_eq!((doors(TENANT), doors(DEV)), (open, [false; 4]), "{target}");
+        lock(DEV, target).fails(1, "has no unlock");
+        lock(TENANT, &format!("{target} {within}")).ok();
+        assert_eq!(doors(TENANT), [false; 4], "{target}");
+    }
+    unlock(DEV, &format!("application/shop -n argocd --members --user {TENANT}")).ok();
+    assert_eq!((doors(TENANT), doors(DEV)), ([true, true, false, true], [false; 4]));
+    lock(DEV, &format!("application/shop -n argocd --members --user {TENANT}")).ok();
+
+    for (spec, cause) in [
+        (json!({"reason": " "}), "spec.reason"),
+        (json!({"duration": "0s"}), "must be positive"),
+        (json!({"duration": "2h"}), "at most 1h"),
+        (json!({"user": DEV}), "unless you may `grant`"),
+        (json!({"namespace": "shop"}), "exactly one of"),
+        (json!({"object": null, "namespace": "blog"}), "beyond its own namespace"),
+        (json!({"object": {"namespace": "blog", "name": "posts"}}), "beyond its own namespace"),
+    ] {
+        apply(&plane, TENANT, &spec).fails(1, cause);
+    }
+    apply(&plane, TENANT, &json!({})).ok();
+    apply(&plane, ADMIN, &json!({"duration": "20m"})).fails(1, "cannot be changed or extended");
+    let warning = plane.sh(TENANT, "kubectl -n shop patch cm/settings -p '{\"data\":{\"colour\":\"red\"}}'");
+    assert!(
+        warning.code == 0 && warning.stderr.contains("Z: INC-1") && !warning.stderr.contains("argocd/"),
+        "{warning:?}"
+    );
+    plane.ok(
+        ADMIN,
+        r#"kubectl -n shop patch unlock/mine --type merge -p '{"metadata":{"finalizers":["example.com/hold"]}}'"#,
+    );
+    lock(TENANT, "cm/settings -n shop").ok();
+    assert_eq!(doors(TENANT), [false; 4], "a finalizer keeps nothing open");
+
+    // Deleting the Application would reach into other namespaces, which no Unlock in its own can allow.
+    unlock(DEV, "application/shop -n argocd").ok();
+    let delete = "kubectl -n argocd delete application/shop --dry-run=server";
+    let denial = plane.sh(DEV, delete).fails(1, "--cluster");
+    let offered = denial.lines().find_map(|line| line.trim().strip_prefix("in emergency:")).unwrap();
+    plane.ok(DEV, &format!("{} && {delete}", offered.replace("...", "INC-2")));
+
+    unlock(TENANT, "cm/other -n shop --for 6s").ok();
+    assert!(passes(&plane, &pods, TENANT, "shop", "other"));
+    until("it has ended and is cleared away", || {
+        !plane.field("unlocks -n shop", ".items[*].spec.duration").contains("6s")
+    });
+    assert!(!passes(&plane, &pods, TENANT, "shop", "other"));
+
+    let stream: Vec<_> = pods.into_iter().flat_map(Pod::delete).collect();
+    let events =
+        |event: &str| of_type(stream.clone(), "unlock").iter().filter(|record| record["event"] == event).count();
+    assert_eq!(["created", "ended", "expired", "refused"].map(events), [8, 5, 1, 5]);
+    let edits: Vec<_> = stream.iter().filter(|record| record["reason"] == "unlocked").collect();
+    assert!(
+        edits.len() > 10 && edits.iter().all(|edit| edit["unlock"]["reason"].as_str().unwrap().starts_with("INC-1"))
+    );
+}
+
+#[test]
+#[ignore = "needs a control plane: run ./dev test"]
+fn the_creator_rule_and_the_cap_hold_while_the_webhook_is_down() {
+    let plane = cluster();
+    plane.ok(ADMIN, "kubectl -n shop create rolebinding unlockers --clusterrole handsoff-unlocker --group tenants");
+    until("the admission policy is in force", || {
+        plane
+            .pipe(TENANT, "kubectl create --dry-run=server -f -", &manifest(&json!({"user": DEV})))
+            .stderr
+            .contains("ValidatingAdmissionPolicy")
+    });
+    apply(&plane, TENANT, &json!({"duration": "900h"})).ok();
+    apply(&plane, ADMIN, &json!({"duration": "901h"})).fails(1, "cannot be changed or extended");
+    plane
+        .ok(ADMIN, "kubectl -n shop create rolebinding granters --clusterrole handsoff-unlock-granter --group tenants");
+    plane
+        .pipe(
+            TENANT,
+            "kubectl create --dry-run=server -f -",
+            &manifest(&json!({"user": DEV})).replace("mine", "theirs"),
+        )
+        .ok();
+
+    // The replicas may not delete it, so that only the cap can end it.
+    plane.ok(ADMIN, "kubectl get clusterrole handsoff -o json | sed 's/\"delete\"/\"get\"/' | kubectl replace -f -");
+    let pods = Node::start(&plane).run::<2>();
+    assert!(passes(&plane, &pods, TENANT, "shop", "settings"));
+    plane.ok(ADMIN, "kubectl -n handsoff get cm/handsoff-policy -o json | sed 's/maxDuration: 1h/maxDuration: 2s/' | kubectl replace -f -");
+    pods.iter().for_each(Pod::mount_volumes);
+    until("both have the shorter cap", || pods.iter().all(|pod| of_type(pod.stream(), "policy").len() == 2));
+    until("the cap ends it", || !passes(&plane, &pods, TENANT, "shop", "settings"));
+    assert_eq!(plane.field("unlock/mine -n shop", ".spec.duration"), "900h");
+}
+
+/// Every command is taken from the page, or from what an earlier one printed.
+#[test]
+#[ignore = "needs a control plane: run ./dev test"]
+fn the_runbook_works_as_written_under_an_app_of_apps() {
+    let plane = Plane::start();
+    let argo = Argo::start(&plane);
+    let child = argo.application("shop", "shop", &json!({})).to_string();
+    argo.commit(&[
+        ("apps/root/shop.json", &child),
+        ("apps/shop/web.yaml", &deployment("web", "shop/web:1.0")),
+        ("apps/shop/kustomization.yaml", "resources: [web.yaml]\n"),
+    ]);
+    argo.deploy("root", "argocd", &json!({}));
+    argo.await_synced("shop");
+    let guard = Guard::start(&plane, "mode: deny");
+    guard.await_members(2);
+    let page = crate::project::read("docs/runbook.md");
+    let from_page =
+        |start: &str| page.lines().find(|line| line.starts_with(start)).unwrap_or_else(|| panic!("{start}")).to_owned();
+    plane.sh(DEV, &from_page("kubectl set image")).fails(1, "in emergency:");
+
+    let said = plane.ok(DEV, &from_page("handsoff unlock deploy/web"));
+    let pause: Vec<_> = said.lines().filter_map(|line| line.strip_prefix("  ")).collect();
+    assert!(said.contains("self-heal will undo") && pause.len() == 2, "{said}");
+    let warning = plane.sh(DEV, &format!("{} --dry-run=server", from_page("kubectl set image"))).stderr;
+    for command in pause {
+        assert!(warning.contains(command), "{warning}");
+        plane.ok(DEV, &command.replace("...", "INC-123"));
+    }
+    plane.sh(DEV, &from_page("kubectl set image")).fails(0, "stays until it is resumed");
+    argo.push("root", &[]);
+    assert_eq!(plane.field("deploy/web -n shop", ".spec.template.spec.containers[0].image"), "shop/web:1.1");
+
+    until("the edit is streamed", || guard.stream().iter().any(|record| record["situation"] == "suspended"));
+    let patch = plane.ok(DEV, &format!("cp guard-sidecar.out audit.jsonl && {}", from_page("handsoff audit patch")));
+    assert!(patch.contains("# Unlocked for: INC-123"), "{patch}");
+    argo.commit(&[("apps/shop/kustomization.yaml", &format!("resources: [web.yaml]\n{patch}"))]);
+    plane.ok(DEV, &from_page("kubectl annotate"));
+    plane.ok(DEV, &from_page("handsoff lock"));
+    argo.push("shop", &[]);
+    assert_eq!(plane.field("deploy/web -n shop", ".spec.template.spec.containers[0].image"), "shop/web:1.1");
+    plane.sh(DEV, "kubectl -n shop scale deploy/web --replicas 9").fails(1, "denied");
+}
