@@ -10,4 +10,5 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup default 1.95 && rustup component add rustfmt clippy
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # for the test with a full disk
       - run: .ci/run

@@ -14,6 +14,7 @@ jobs:
       - uses: actions/checkout@v4
       - run: grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: rustup default 1.95 && rustup component add rustfmt clippy
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # for the test with a full disk
       - run: .ci/run
 
   cli:
