@@ -58,6 +58,8 @@ pub struct Pause {
     pub command: String,
     /// Then the command passes even where the manager is itself guarded.
     pub is_operation: bool,
+    /// Then whatever manages the manager may put the field back.
+    pub may_be_in_git: bool,
 }
 
 impl Default for Settings {
@@ -145,8 +147,9 @@ pub fn read_manager(kind: &dyn ManagerKind, object: Node<'_>, settings: &Setting
     let (list, mut profile) = kind.read(object, settings);
     profile.origin = origin_file(metadata);
     let mut reference = kind.kind().named(&metadata.get("namespace").text(), &metadata.get("name").text());
-    let generator = OwnerReference::controller_in(metadata).filter(|_| settings.hub.is_none()).and_then(|owner| {
+    let generator = OwnerReference::controller_in(metadata).and_then(|owner| {
         let generator = ObjectRef::new(owner.group(), &owner.kind, &reference.namespace, &owner.name);
+        let generator = ObjectRef { hub: settings.hub_name().into(), ..generator };
         (kind_of(&generator)?.generates() == Some(kind.kind())).then(|| Box::new((generator, owner.uid)))
     });
     let uid = kind.generates().map(|_| metadata.get("uid").text().into()).unwrap_or_default();

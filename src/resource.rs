@@ -79,8 +79,7 @@ impl ObjectRef {
         let is_ambiguous = group.contains('.') && !group.ends_with(".k8s.io");
         let target =
             format!("{}{}/{name}", kind.to_lowercase(), if is_ambiguous { format!(".{group}") } else { String::new() });
-        let is_plain = target.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c));
-        let target = if is_plain { target } else { format!("'{}'", target.replace('\'', r"'\''")) };
+        let target = shell_word(&target);
         if namespace.is_empty() { target } else { format!("{target} -n {namespace}") }
     }
 
@@ -95,6 +94,11 @@ impl std::fmt::Display for ObjectRef {
         write!(formatter, "{} {}", self.kind, self.qualified_name())?;
         if self.hub.is_empty() { Ok(()) } else { write!(formatter, " on hub {}", self.hub) }
     }
+}
+
+pub fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 pub fn group_of(api_version: &str) -> &str {

@@ -123,10 +123,10 @@ impl Sidecar {
     }
 
     /// Oldest first, and never what a sink still needs. Retention gives way once half of the cap is used.
-    fn remove_delivered(&mut self, segments: &[Segment]) -> io::Result<()> {
+    fn remove_delivered(&self, segments: &[Segment]) -> io::Result<()> {
         let Options { folder, cap, retention, .. } = &self.options;
         let mut used: u64 = segments.iter().map(|segment| segment.size).sum();
-        let mut is_shortened = false;
+
         for stream in segments.chunk_by(|left, right| left.stream == right.stream) {
             for segment in stream.iter().take_while(|segment| !segment.is_being_written(folder)) {
                 // It may have grown between the listing and its closing.
@@ -138,13 +138,7 @@ impl Sidecar {
                 }
                 std::fs::remove_file(segment.path(folder))?;
                 used -= segment.size;
-                is_shortened |= segment.stream != self.journal.head().stream;
             }
-        }
-        // Says at once how far back the folder now reaches, or a check of it would miss those records.
-        if is_shortened {
-            let segments = self.look()?;
-            self.vouch(&segments, Body::Checkpoint);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 pub enum AddressError {
     #[error("the URL must begin with http://, https:// or postgres://")]
     Scheme,
-    #[error("the URL cannot be read; characters such as @, / or # in a password must be percent-encoded")]
+    #[error("the URL cannot be read; an @ after the host, and @, /, ? or # in a password, must be percent-encoded")]
     Malformed,
     #[error("after #, a URL takes only {0}; a # in a password must be written %23")]
     Option(&'static str),
@@ -45,9 +45,10 @@ impl Address {
     pub fn parse(text: &str, known: &'static str) -> Result<Self, AddressError> {
         let (url, fragment) = text.split_once('#').unwrap_or((text, ""));
         let options: BTreeMap<_, _> = pairs(fragment).map(|(key, value)| (key.to_owned(), value)).collect();
-        // An @ after the host shows a password that was cut at a / or ?, and would be taken for the host.
-        let after_host = url.split_once("://").and_then(|(_, rest)| rest.split_once(['/', '?']));
-        if after_host.is_some_and(|(host, rest)| !host.contains('@') && host.contains(':') && rest.contains('@')) {
+        // A password with a bare @, / or ? would be taken for a host, and hosts are shown.
+        let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+        let (authority, after) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if authority.matches('@').count() > 1 || after.contains('@') {
             return Err(AddressError::Malformed);
         } else if options.keys().any(|key| !known.split(", ").any(|known| known == key)) {
             return Err(AddressError::Option(known));

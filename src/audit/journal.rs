@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::segment::{SIDECAR_PREFIX, Segment};
 use crate::record::chain::Head;
+use crate::record::checkpoint::Checkpoint;
 use crate::record::signing::SigningKey;
 use crate::record::{Body, Component};
 use crate::sync::lock;
@@ -88,6 +89,15 @@ impl Journal {
         lock(&self.0).append(new_id(), body, key).is_ok()
     }
 
+    /// Ends the stream. A pending `gap` and the `stop` may pass the cap, or a restart would wipe out the count.
+    pub fn finish(&self) {
+        lock(&self.0).cap = u64::MAX;
+        self.append(Body::Stop(Checkpoint::default()));
+        if let Tally { lost: lost @ 1.., .. } = self.maintain() {
+            tracing::warn!(lost, "this run could not keep every record");
+        }
+    }
+
     /// To be called every second or so: notices freed space, writes a pending `gap`, and syncs to disk.
     pub fn maintain(&self) -> Tally {
         let (file, tally) = {
@@ -133,6 +143,9 @@ impl Writer {
 
     fn append(&mut self, id: String, body: Body, key: Option<&SigningKey>) -> io::Result<()> {
         self.account_for_losses().and_then(|()| self.write(id, body, key)).inspect_err(|error| {
+            if self.unaccounted.is_none() {
+                tracing::warn!(%error, "records are being lost, and counted");
+            }
             self.unaccounted.get_or_insert((0, Timestamp::now())).0 += 1;
             self.tally.lost += 1;
             self.tally.trouble = Some(error.to_string());

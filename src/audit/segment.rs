@@ -10,7 +10,7 @@ use crate::record::LONGEST_LINE;
 /// Begins the ids of the sidecar's own streams, and sorts them after those that they vouch for.
 pub const SIDECAR_PREFIX: &str = "sidecar-";
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Segment {
     pub stream: String,
     pub first_seq: u64,
@@ -30,12 +30,16 @@ impl Segment {
         self.stream.starts_with(SIDECAR_PREFIX)
     }
 
+    pub fn named(name: &std::ffi::OsStr) -> Option<Self> {
+        let (stream, first_seq) = name.to_str()?.strip_suffix(".jsonl")?.rsplit_once('_')?;
+        uuid::Uuid::try_parse(stream.trim_start_matches(SIDECAR_PREFIX)).ok()?;
+        Some(Self { stream: stream.into(), first_seq: first_seq.parse().ok()?, size: 0 })
+    }
+
     /// Oldest first. Other files are left alone.
     pub fn list(folder: &Path) -> io::Result<Vec<Self>> {
         let read = |entry: std::fs::DirEntry| {
-            let name = entry.file_name();
-            let (stream, first_seq) = name.to_str()?.strip_suffix(".jsonl")?.rsplit_once('_')?;
-            Some(Self { stream: stream.into(), first_seq: first_seq.parse().ok()?, size: entry.metadata().ok()?.len() })
+            Some(Self { size: entry.metadata().ok()?.len(), ..Self::named(&entry.file_name())? })
         };
         // Names first and sizes after: a segment that has a successor in the list is then listed at its final size.
         let entries: Vec<_> = std::fs::read_dir(folder)?.flatten().collect();

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::record::Record;
+use crate::record::chain::{canonical, sha256};
 
 const FAMILY: &str = "handsoff.dev/audit/";
 /// Each is a parse, so a line full of braces stays cheap.
@@ -47,6 +48,10 @@ pub fn find(line: &str, mut each: impl FnMut(Find)) {
 /// Nothing for a record that only a later version understands.
 pub fn typed(object: &Map<String, Value>) -> Option<Record> {
     Record::deserialize(object).ok()
+}
+
+pub fn fits_its_hash(mut object: Map<String, Value>) -> bool {
+    object.remove("hash").is_some_and(|hash| hash == sha256(&canonical(&object)))
 }
 
 /// Delivery is at least once.

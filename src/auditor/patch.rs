@@ -29,6 +29,8 @@ pub enum Refusal {
     NotAnUpdate(String, &'static str),
     #[error("record {0} lists only some of its changes")]
     Cut(String),
+    #[error("{0} was removed twice, and its value is masked, so whether that was one item or two is not known")]
+    Ambiguous(String),
     #[error("the new value of {0} is sealed; give a key that opens it with --seal-keys")]
     Sealed(String),
     #[error(
@@ -42,6 +44,27 @@ struct Edit {
     time: Timestamp,
     id: String,
     decision: DecisionRecord,
+}
+
+impl Edit {
+    fn has_effect_of(&self, other: &Self) -> bool {
+        let effect = |edit: &Self| {
+            let value = |change: &ChangeRecord| change.new.clone().or_else(|| change.old.clone());
+            let changes =
+                edit.decision.changes.iter().map(|change| (change.op, change.label().to_owned(), value(change)));
+            (edit.decision.request.operation, changes.collect::<Vec<_>>())
+        };
+        effect(self) == effect(other)
+    }
+
+    /// The removal of a list item that has neither a key nor a known value: done twice, it may be of two items.
+    fn blind_removal(&self) -> Option<&ChangeRecord> {
+        let is_by_position = |change: &ChangeRecord| {
+            change.keys.last().is_none_or(Value::is_null)
+                && change.tokens().last().is_some_and(|last| last.parse::<usize>().is_ok())
+        };
+        self.decision.changes.iter().find(|change| change.op == Op::Remove && change.masked && is_by_position(change))
+    }
 }
 
 #[derive(Default)]
@@ -100,12 +123,13 @@ impl Collector {
         self.edits.retain(|edit| edit.decision.object.uid == last.object.uid);
         // The same changes twice in a row are a retry, or were undone in between.
         self.edits.dedup_by(|later, earlier| {
-            let effect = |edit: &Edit| {
-                let changes = edit.decision.changes.iter();
-                changes.map(|change| (change.op, change.label().to_owned(), change.new.clone())).collect::<Vec<_>>()
-            };
-            later.decision.request.operation == earlier.decision.request.operation && effect(later) == effect(earlier)
+            let is_retry = later.time.duration_since(earlier.time) <= super::retries::WINDOW;
+            later.has_effect_of(earlier) && (is_retry || later.blind_removal().is_none())
         });
+        let mut repeats = self.edits.windows(2).filter(|pair| pair[1].has_effect_of(&pair[0]));
+        if let Some(change) = repeats.find_map(|pair| pair[1].blind_removal()) {
+            return Err(Refusal::Ambiguous(change.label().into()));
+        }
         for Edit { id, decision, .. } in &self.edits {
             match decision.request.operation {
                 Operation::Create => return Err(Refusal::NotAnUpdate(object.to_string(), "created")),
@@ -161,6 +185,9 @@ fn operations(change: &ChangeRecord, made: &mut BTreeSet<String>) -> Vec<Value> 
             ),
         );
     }
+    let removed =
+        change.old.as_ref().filter(|old| change.op == Op::Remove && is_item && !change.masked && !old.is_object());
+    operations.extend(removed.map(|old| json!({"op": "test", "path": change.path, "value": old})));
     let first_new = change.creates.as_ref().map_or(tokens.len(), |outermost| outermost.matches('/').count());
     for steps in (first_new..tokens.len()).filter(|&steps| made.insert(pointer(steps))) {
         let empty = if lists.contains(&steps) { json!([]) } else { json!({}) };

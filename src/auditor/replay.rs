@@ -31,7 +31,7 @@ pub enum Doubt {
 #[serde(rename_all = "camelCase")]
 pub struct Replay {
     pub records: u64,
-    /// Writes by the action then, and within that by the action now.
+    /// Decisions by the action then, and within that by the action now.
     pub actions: BTreeMap<Verdict, BTreeMap<Verdict, u64>>,
     pub blocked: BTreeMap<String, Blocked>,
     pub unjudged: BTreeMap<Doubt, Unjudged>,
@@ -39,7 +39,7 @@ pub struct Replay {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Blocked {
-    pub writes: u64,
+    pub decisions: u64,
     /// Those of them that went through at the time.
     pub newly: u64,
     pub objects: Vec<String>,
@@ -71,7 +71,7 @@ impl Replay {
         *self.actions.entry(record.action).or_default().entry(action).or_default() += record.writes();
         if action == Verdict::Deny {
             let blocked = self.blocked.entry(record.actor.username.clone()).or_default();
-            blocked.writes += record.writes();
+            blocked.decisions += record.writes();
             blocked.newly += if record.action == Verdict::Deny { 0 } else { record.writes() };
             keep_example(&mut blocked.objects, record.object.reference.to_string());
         }

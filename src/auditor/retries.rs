@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::record::{DecisionRecord, Record};
 
-const WINDOW: SignedDuration = SignedDuration::from_secs(2);
+pub(super) const WINDOW: SignedDuration = SignedDuration::from_secs(2);
 const MOST_REMEMBERED: usize = 4096;
 
 /// A write, by the time and id of its first review.

@@ -85,7 +85,7 @@ fn text(lines: &[Value]) -> String {
 }
 
 fn verify(text: &str, keys: &[&SigningKey]) -> Integrity {
-    let mut verifier = Verifier::new(keys.iter().map(|key| key.public()).collect());
+    let mut verifier = Verifier::new(keys.iter().map(|key| key.public()).collect(), false);
     for line in text.lines() {
         lines::find(line, |find| match find {
             Find::Record(record) => verifier.add(record),
@@ -151,6 +151,13 @@ fn a_rewritten_chain_and_a_forged_checkpoint_are_found() {
     assert_eq!(sorts(&verify(&text(&rewritten), &[&key])), "altered");
     assert!(sorts(&verify(&text(&shorter), &[&key])).starts_with("forged"));
     assert_eq!(verify(&text(&shorter), &[&key, &other]).verdict, Standing::Complete, "a rotated key");
+
+    let mut stripped = whole(&key);
+    stripped.retain(|line| line["type"] != "stop" && line["seq"].as_u64() < Some(3));
+    let checkpoint = stripped.last_mut().unwrap();
+    checkpoint.as_object_mut().unwrap().remove("signature");
+    rehash(checkpoint);
+    assert!(sorts(&verify(&text(&stripped), &[&key])).starts_with("forged"));
 
     let only_checkpoints: Vec<_> = whole(&key).into_iter().filter(is_sidecars).collect();
     assert_eq!(sorts(&verify(&text(&only_checkpoints), &[&key])), "removed");
@@ -340,4 +347,15 @@ fn retries_are_folded_and_users_text_stays_text() {
     let csv = render::table::csv_row(&entry.csv_row());
     assert!(csv.contains(",'=cmd|") && csv.lines().count() == 1, "{csv}");
     assert!(![csv, entry.table_row(), entry.diff()].concat().contains("\u{1b}[2J"));
+}
+
+#[test]
+fn two_removals_at_one_position_are_two_edits() {
+    let args = |args: &[&str]| json!({"spec": {"args": args}});
+    let removals = [decision(&args(&["a", "b", "c"]), &args(&["b", "c"])), decision(&args(&["b", "c"]), &args(&["c"]))];
+    let operations = patch_of(&removals).unwrap().operations();
+    assert_eq!(
+        operations.iter().map(|it| json!([it["op"], it["value"]])).collect::<Value>(),
+        json!([["test", "a"], ["remove", null], ["test", "b"], ["remove", null]])
+    );
 }

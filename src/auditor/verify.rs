@@ -38,15 +38,23 @@ pub struct Verifier {
     streams: BTreeMap<String, Stream>,
     integrity: Integrity,
     damaged: u64,
+    is_of_a_journal: bool,
+    allows_unsigned: bool,
 }
 
 impl Verifier {
-    pub fn new(keys: Vec<PublicKey>) -> Self {
-        Self { keys, ..Self::default() }
+    pub fn new(keys: Vec<PublicKey>, allows_unsigned: bool) -> Self {
+        Self { keys, allows_unsigned, ..Self::default() }
     }
 
     pub fn note_damaged_lines(&mut self, count: u64) {
         self.damaged += count;
+    }
+
+    /// The sidecar prunes its journal, so there the files' names say how far back each stream must reach.
+    pub fn note_segment(&mut self, stream: &str, first_seq: u64) {
+        self.is_of_a_journal = true;
+        self.stream(stream).expect_from(first_seq);
     }
 
     fn stream(&mut self, id: &str) -> &mut Stream {
@@ -108,6 +116,10 @@ impl Verifier {
     ) {
         self.integrity.checkpoints += 1;
         self.stream(id).is_sidecar = true;
+        if checkpoint.signature.is_empty() && !self.keys.is_empty() && !self.allows_unsigned {
+            let message = format!("checkpoint {seq} is not signed; if that sidecar had no key, give --allow-unsigned");
+            return self.integrity.add(Finding::new(Sort::Forged, id, message).at(time));
+        }
         let is_signed = !checkpoint.signature.is_empty() && !self.keys.is_empty();
         if is_signed {
             let mut unsigned = record.clone();
@@ -134,11 +146,10 @@ impl Verifier {
 
     pub fn finish(mut self) -> Integrity {
         // A sidecar's stream that is here from its start shows that the input reaches back to all that it delivered.
-        let from_start = self.streams.values().filter(|stream| stream.ledger.get(1).is_some());
+        let from_start = self.streams.values().filter(|stream| stream.ledger.get(1).is_some() && !self.is_of_a_journal);
         let owed: Vec<_> = from_start.flat_map(|stream| stream.owed.values().cloned()).collect();
         for (_, head) in owed.into_iter().filter(|(_, head)| head.from <= head.seq) {
-            let from = &mut self.stream(&head.stream).expected_from;
-            *from = Some(from.map_or(head.from, |from| from.min(head.from)));
+            self.stream(&head.stream).expect_from(head.from);
         }
 
         let mut integrity = self.integrity;

@@ -98,6 +98,9 @@ pub struct KeyFlags {
     /// A public key of the sidecar. Repeat it for every key that was in use
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
+    /// Do not call it tampering where a sidecar ran without a signing key
+    #[arg(long)]
+    allow_unsigned: bool,
 }
 
 impl KeyFlags {
@@ -107,7 +110,7 @@ impl KeyFlags {
             let read = || anyhow::Ok(PublicKey::parse_all(&std::fs::read_to_string(path)?)?);
             keys.extend(read().with_context(|| format!("--key {}", path.display()))?);
         }
-        Ok(Verifier::new(keys))
+        Ok(Verifier::new(keys, self.allow_unsigned))
     }
 }
 
@@ -120,8 +123,8 @@ pub fn run(command: Command, shell: &Shell) -> anyhow::Result<Outcome> {
                 verifier.add(record);
                 Ok(())
             })?;
-            verifier.note_damaged_lines(input.damaged);
-            let integrity = verifier.finish();
+
+            let integrity = input.conclude(verifier)?;
             output.print(&integrity, || findings::integrity(&integrity))?;
             return Ok(if integrity.verdict == Standing::Tampered { Outcome::Finding } else { Outcome::Success });
         }
@@ -139,12 +142,18 @@ pub fn run(command: Command, shell: &Shell) -> anyhow::Result<Outcome> {
             output.print(&replay, || findings::replay(&replay))?;
         }
         Command::Patch { sources, seal, output, selection } => {
-            let picker = selection.picker(seal.ring(shell)?, shell)?;
+            let mut picker = selection.picker(seal.ring(shell)?, shell)?;
+            picker.checks_hashes = true;
             let mut collector = Collector::default();
             collector.takes_automation = !picker.filter.users.is_empty();
             picker.read(&sources, |record| {
                 if let Body::Decision(decision) = &record.body {
                     collector.add(record.time, &record.id, &record.cluster, decision);
+                } else if let Body::Gap { lost, .. } = record.body {
+                    eprintln!(
+                        "warning: {lost} records were lost before {:.0}, so the patch may lack edits",
+                        record.time
+                    );
                 }
             })?;
             let patch = collector.finish()?;
@@ -179,8 +188,8 @@ fn write_report(
         Ok(())
     })?;
     picker.warn();
-    verifier.note_damaged_lines(input.damaged);
-    let page = report::page(&summary, &verifier.finish(), &picker.filter.describe());
+
+    let page = report::page(&summary, &input.conclude(verifier)?, &picker.filter.describe());
     match out.filter(|path| *path != Path::new("-")) {
         Some(path) => std::fs::write(path, page).with_context(|| path.display().to_string()),
         None => output::print(&page),

@@ -161,6 +161,9 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
     let census = printer.finish()?;
     let met: Vec<_> = flags.fail_on.iter().filter(|condition| condition.is_met(&census)).collect();
     if met.is_empty() {
+        if !flags.fail_on.is_empty() && !census.gaps.is_empty() {
+            eprintln!("warning: what could not be read may hide what --fail-on looks for; add `gap` to fail on that");
+        }
         return Ok(Outcome::Success);
     }
     eprintln!("{}", format!("found what --fail-on names: {met:?}").to_lowercase());

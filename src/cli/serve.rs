@@ -22,8 +22,7 @@ use crate::metrics::Metrics;
 use crate::mirror::Mirror;
 use crate::policy::Span;
 use crate::policy_file::{Loaded, PolicyFile};
-use crate::record::checkpoint::Checkpoint;
-use crate::record::{Body, Component};
+use crate::record::Component;
 use crate::replica::certificates::SelfManaged;
 use crate::replica::events::Events;
 use crate::replica::expiry::clear_expired;
@@ -187,8 +186,7 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
     stop.cancel();
     serving.await?;
     webhook.close_folds(Timestamp::MAX);
-    journal.append(Body::Stop(Checkpoint::default()));
-    journal.maintain();
+    journal.finish();
     if let Some(map) = status_map {
         let _ = tokio::time::timeout(Duration::from_secs(2), map.post(None)).await;
     }

@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::Outcome;
 use super::output::Format;
 use super::target::ClusterFlags;
-use crate::cluster::Failure;
 use crate::health::{Component, Condition, Hint, Status};
 use crate::render::table::table;
 use crate::render::{count, printable, word};
+use crate::replica::registration::{USUAL_NAMESPACE, installed_namespace};
 use crate::replica::status_map::{self, Posted};
 
 /// Show the health of an installation, and what to fix
@@ -52,10 +52,11 @@ pub async fn run(flags: Flags, cluster: &ClusterFlags) -> anyhow::Result<Outcome
 
 async fn from_cluster(flags: &ClusterFlags) -> anyhow::Result<Vec<Status>> {
     let cluster = flags.connect().await?;
-    let posted = match status_map::read(&cluster, flags.namespace.as_deref().unwrap_or_default()).await {
-        Err(Failure::Forbidden(_)) if flags.namespace.is_none() => status_map::read(&cluster, "handsoff").await?,
-        found => found?,
+    let namespace = match &flags.namespace {
+        Some(namespace) => Some(namespace.clone()),
+        None => installed_namespace(&cluster).await,
     };
+    let posted = status_map::read(&cluster, namespace.as_deref().unwrap_or(USUAL_NAMESPACE)).await?;
     let silence = |posted: Posted| {
         if !posted.is_silent() {
             return posted.status;

@@ -11,6 +11,7 @@ use crate::dump::Dump;
 use crate::gitops::Settings;
 use crate::json::Document;
 use crate::policy_file::Loaded;
+use crate::replica::registration::{USUAL_NAMESPACE, installed_namespace};
 use crate::resource::ObjectRef;
 use crate::resource::catalog::{Catalog, Scope};
 use crate::survey::Survey;
@@ -140,10 +141,10 @@ impl PolicyFlag {
         }
         let mut installed = None;
         if let Some(cluster) = cluster {
-            let query = Query {
-                labels: Some("app.kubernetes.io/name=handsoff,app.kubernetes.io/component=policy"),
-                ..Query::default()
-            };
+            // Anybody can put these labels on a ConfigMap of their own, so only the installation's namespace counts.
+            let namespace = installed_namespace(cluster).await.unwrap_or_else(|| USUAL_NAMESPACE.into());
+            let labels = Some("app.kubernetes.io/name=handsoff,app.kubernetes.io/component=policy");
+            let query = Query { namespace: &namespace, labels, ..Query::default() };
             let read =
                 |map: crate::json::Node<'_>| installed = Loaded::parse(&map.get("data").get("policy.yaml").text()).ok();
             // Most people may not read it, and the command works without.
@@ -166,6 +167,7 @@ impl EvidenceFlags {
                 dump.add(&text).with_context(|| file.display().to_string())?;
             }
         }
+        anyhow::ensure!(dump.objects().next().is_some(), "the dump holds no object");
         Ok(dump)
     }
 }
@@ -183,7 +185,11 @@ pub fn files_under(path: &Path, extensions: &[&str]) -> anyhow::Result<Vec<PathB
         |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let entries = walkdir::WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_visible);
     let has_extension = |file: &PathBuf| {
-        file.extension().is_some_and(|given| extensions.iter().any(|known| given.eq_ignore_ascii_case(known)))
+        // A rotated log has a number or a date after its extension.
+        let is_rotated =
+            file.extension().is_some_and(|last| last.as_encoded_bytes().first().is_some_and(u8::is_ascii_digit));
+        let name = if is_rotated { file.with_extension("") } else { file.clone() };
+        name.extension().is_some_and(|given| extensions.iter().any(|known| given.eq_ignore_ascii_case(known)))
     };
     let files = entries.map(|entry| Ok(entry?.into_path())).collect::<anyhow::Result<Vec<_>>>()?;
     let files: Vec<_> = files.into_iter().filter(|file| has_extension(file) && file.is_file()).collect();

@@ -12,7 +12,7 @@ use crate::gitops;
 use crate::policy::Span;
 use crate::render::{printable, unlock as words};
 use crate::resource::catalog::Catalog;
-use crate::resource::{NAMESPACE, ObjectRef};
+use crate::resource::{NAMESPACE, ObjectRef, shell_word};
 use crate::survey::Survey;
 use crate::unlock::{self, Coverage, Spec, Unlock};
 
@@ -23,6 +23,12 @@ pub struct Target {
     /// KIND/NAME is a manager: cover its members
     #[arg(long)]
     members: bool,
+    /// Only the members in this namespace, for which an Unlock there is enough
+    #[arg(long, requires = "members", conflicts_with = "cluster", value_name = "NAMESPACE")]
+    within: Option<String>,
+    /// Use a ClusterUnlock, as a write that reaches beyond its namespace needs
+    #[arg(long)]
+    cluster: bool,
     /// For this person in place of you. Unlocking for others takes the right to grant
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
@@ -43,12 +49,6 @@ pub struct Flags {
     /// Why. It goes into the record of every edit
     #[arg(long, value_name = "TEXT")]
     reason: String,
-    /// Only the members in this namespace, for which an Unlock there is enough
-    #[arg(long, requires = "members", conflicts_with = "cluster", value_name = "NAMESPACE")]
-    within: Option<String>,
-    /// Make a ClusterUnlock, as a write that reaches beyond its namespace needs
-    #[arg(long)]
-    cluster: bool,
     #[command(flatten)]
     policy: PolicyFlag,
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
@@ -61,9 +61,6 @@ pub struct Flags {
 pub struct LockFlags {
     #[command(flatten)]
     target: Target,
-    /// Where the Unlock lies, if it was made with --within
-    #[arg(long, requires = "members", value_name = "NAMESPACE")]
-    within: Option<String>,
 }
 
 struct Resolved {
@@ -75,6 +72,13 @@ struct Resolved {
 }
 
 impl Target {
+    fn as_arguments(&self, object: &ObjectRef) -> String {
+        let members = self.members.then(|| " --members".to_owned());
+        let within = self.within.as_ref().map(|namespace| format!(" --within {namespace}"));
+        let user = self.user.as_ref().map(|user| format!(" --user {}", shell_word(user)));
+        [Some(object.for_kubectl()), members, within, user].into_iter().flatten().collect()
+    }
+
     async fn resolve(&self, flags: &ClusterFlags) -> anyhow::Result<Resolved> {
         self.object.split()?;
         let cluster = flags.connect().await?;
@@ -98,10 +102,12 @@ impl Target {
 pub async fn unlock(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<Outcome> {
     if flags.reason.trim().is_empty() || flags.reason == "..." {
         bail!(Usage("say why with --reason, such as an incident's number".into()));
+    } else if flags.duration.0.subsec_nanos() != 0 {
+        bail!(Usage("--for takes whole seconds".into()));
     }
     let Resolved { cluster, catalog, object, coverage, user } = flags.target.resolve(cluster_flags).await?;
-    let is_everywhere = flags.cluster || flags.target.members;
-    let home = flags.within.as_deref().unwrap_or(if is_everywhere { "" } else { object.home() });
+    let is_everywhere = flags.target.cluster || flags.target.members;
+    let home = flags.target.within.as_deref().unwrap_or(if is_everywhere { "" } else { object.home() });
     let spec =
         Spec { user, reason: flags.reason, duration: flags.duration.to_string(), ..Spec::default() }.covering(coverage);
     spec.terms(home).map_err(|flaw| Usage(format!("the unlock is not valid: {flaw}")))?;
@@ -118,6 +124,8 @@ pub async fn unlock(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Resul
     if let Err(Failure::NotFound(_)) = found {
         anyhow::ensure!(!survey.as_ref().is_some_and(is_not_listed), "{object} not found");
         eprintln!("warning: {} does not exist now", printable(&object.to_string()));
+    } else if found.is_err() {
+        eprintln!("warning: {} could not be read, so check its spelling", printable(&object.to_string()));
     }
 
     let manifest = json!({"metadata": {"generateName": "unlock-"}, "spec": spec});
@@ -136,7 +144,7 @@ pub async fn unlock(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Resul
         outlook = survey.judge(&loaded, outlook_of).await;
     }
     let unlock = Unlock::read(created.root());
-    let text = || words::created(&unlock, &object, outlook.as_ref());
+    let text = || words::created(&unlock, &flags.target.as_arguments(&object), outlook.as_ref());
     flags.output.print(&created.root().to_value(), text)?;
     Ok(Outcome::Success)
 }
@@ -154,7 +162,7 @@ pub async fn lock(flags: LockFlags, cluster_flags: &ClusterFlags) -> anyhow::Res
             }
     };
     let (mut unlocks, mut forbidden) = (Vec::new(), None);
-    let home = flags.within.as_deref().unwrap_or(object.home());
+    let home = flags.target.within.as_deref().unwrap_or(object.home());
     // An Unlock for a manager's members may lie in any namespace.
     let places = [(home, if flags.target.members { "" } else { home }), (home, home), ("", "")];
     for (kind_of, namespace) in std::collections::BTreeSet::from(places) {

@@ -1,4 +1,4 @@
-//! Requests that reach other objects than their own: a delete that cascades, and a label that lowers a mode.
+//! Requests that reach other objects than their own: a delete that cascades, a member list, a label that lowers a mode.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -155,6 +155,26 @@ impl Case<'_> {
             contents: Some(contents),
             reaches_beyond: counted.iter().any(|member: &ObjectRef| member.namespace != self.object.namespace),
             ..Finding::of(Reason::ContainsManaged)
+        })
+    }
+
+    /// A copy of an Application keeps its status, and would make all that it lists `shared`.
+    pub(super) fn writes_member_list(&self, kind: &dyn gitops::ManagerKind) -> Option<Finding> {
+        let (edit, index) = (self.edit, &self.judge.world.index);
+        if !kind.rewrites_list(edit.old, edit.new) {
+            return None;
+        }
+        let [old, new] = [edit.old, edit.new].map(|object| kind.read(object, self.judge.settings).0);
+        let is_anothers = |entry: Entry<'_>| {
+            let namespace = if entry.namespace.is_empty() { &*new.default_namespace } else { &entry.namespace };
+            let places =
+                [namespace, ""].map(|namespace| ObjectRef::new(&entry.group, &entry.kind, namespace, &entry.name));
+            places.iter().flat_map(|member| index.recorders(member)).any(|(other, _)| other.reference != self.object)
+        };
+        (edit.is(Operation::Update) || (new.is_local() && new.entries().any(is_anothers))).then(|| Finding {
+            manager: Some(self.object.clone()),
+            reaches_beyond: old.entries().chain(new.entries()).any(|entry| entry.namespace != self.object.namespace),
+            ..Finding::of(Reason::MemberList)
         })
     }
 

@@ -336,3 +336,45 @@ fn a_damaged_review_is_judged_or_refused_without_an_echo() {
     }
     assert!(judged > 100 && refused > 100, "{judged} judged, {refused} refused");
 }
+
+#[test]
+fn no_unlock_reaches_further_than_it_says() {
+    let unlocked = |mut scene: Scene, home: &str, covers: Value| {
+        let mut spec = json!({"user": "dev", "reason": "INC-1", "duration": "1h"});
+        json_patch::merge(&mut spec, &covers);
+        let metadata = json!({"name": "u", "namespace": home, "creationTimestamp": "2027-01-01T11:30:00Z"});
+        scene.cluster.push(json!({"apiVersion": "handsoff.dev/v1alpha1", "kind": crate::unlock::kind_in(home).kind, "metadata": metadata, "spec": spec}));
+        let record = scene.hear().unwrap().record;
+        (record.situation.unwrap_or(record.reason), record.reason == Reason::Unlocked)
+    };
+    let listing = |id: &str| {
+        let inventory = |ids: &[&str]| json!({"status": {"inventory": {"entries": ids.iter().map(|id| json!({"id": id})).collect::<Value>()}}});
+        Scene::new("kustomize.toolkit.fluxcd.io", "Kustomization", &inventory(&[]), &inventory(&[id]))
+    };
+    let relabelled = || {
+        Scene::new(
+            "",
+            "Namespace",
+            &json!({"metadata": {"name": "shop", "namespace": null}}),
+            &json!({"metadata": {"labels": {"a": "b"}}}),
+        )
+        .under("{mode: deny, rules: [{namespaceSelector: {matchLabels: {a: b}}, mode: warn}]}")
+    };
+    let (shop, members) = (
+        json!({"namespace": "shop"}),
+        json!({"manager": {"kind": "application", "namespace": "argocd", "name": "shop"}}),
+    );
+    for (scene, home, covers, expected) in [
+        (Scene::scaled(), "shop", &members, (Reason::Managed, true)),
+        (Scene::scaled(), "argocd", &members, (Reason::Managed, false)),
+        (Scene::scaled(), "shop", &json!({"namespace": "shop", "duration": "30m"}), (Reason::Managed, false)),
+        (Scene::scaled(), "shop", &json!({"namespace": "shop", "user": "d*"}), (Reason::Managed, false)),
+        (listing("shop_own_apps_Deployment"), "shop", &shop, (Reason::MemberList, true)),
+        (listing("blog_web_apps_Deployment"), "shop", &shop, (Reason::MemberList, false)),
+        (relabelled(), "shop", &shop, (Reason::LowersMode, false)),
+        (relabelled(), "", &members, (Reason::LowersMode, false)),
+        (relabelled(), "", &shop, (Reason::LowersMode, true)),
+    ] {
+        assert_eq!(unlocked(scene, home, covers.clone()), expected, "{home} {covers}");
+    }
+}

@@ -36,7 +36,9 @@ fn covers(unlock: &Unlock, decision: &Decision) -> bool {
             Coverage::Members(named) => {
                 let mut managers = decision.answer.deciding().recorders.iter().chain(&decision.answer.lead);
                 let mut affected = decision.contents.iter().flat_map(|contents| contents.0.keys());
-                managers.any(|manager| named.is(manager)) && affected.all(|manager| named.is(manager))
+                !matches!(decision.situation, Reason::MemberList | Reason::LowersMode | Reason::ForeignSync)
+                    && managers.any(|manager| named.is(manager))
+                    && affected.all(|manager| named.is(manager))
             }
         })
 }
@@ -72,16 +74,29 @@ impl<'a> Judge<'a> {
         let mut steps = Vec::new();
         for _ in 0..MOST_LEVELS {
             let Some(kind) = gitops::kind_of(&manager.reference).filter(|_| !manager.profile.paused) else { break };
-            let Pause { command, is_operation } = kind.pause(&manager.reference);
+            let Pause { command, is_operation, may_be_in_git } = kind.pause(&manager.reference);
             let is_by_kubectl = command.starts_with("kubectl");
-            let hub = &manager.reference.hub;
-            steps.push(PauseStep::Run(if hub.is_empty() { command } else { format!("{command} # on hub {hub}") }));
+            if !manager.reference.hub.is_empty() {
+                // Of what lies above a hub's manager, only its generator is known.
+                let generator = manager
+                    .lineage
+                    .generator
+                    .iter()
+                    .filter_map(|link| Some(gitops::kind_of(&link.0)?.pause(&link.0).command));
+                let on_hub = |command| PauseStep::Run(format!("{command} --context {}", manager.reference.hub));
+                steps.extend(std::iter::once(command).chain(generator).map(on_hub));
+                break;
+            }
+            steps.push(PauseStep::Run(command));
             let mut above = self.world.index.recorders(&manager.reference).map(|(above, _)| above);
             let Some(above) = above.next().filter(|above| viewer.may_read(&above.reference)) else { break };
             steps.extend((!is_operation).then(|| PauseStep::Unlock(manager.reference.clone())));
             let undoes_it = gitops::kind_of(&above.reference)
                 .is_some_and(|kind| kind.removes_kubectl_fields(crate::json::Node::ABSENT));
-            if !(is_by_kubectl && undoes_it) || above.profile.leaves_edits || above.reference == manager.reference {
+            if !(may_be_in_git || is_by_kubectl && undoes_it)
+                || above.profile.leaves_edits
+                || above.reference == manager.reference
+            {
                 break;
             }
             manager = above;

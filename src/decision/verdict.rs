@@ -9,7 +9,7 @@ use crate::actor::{self, Class};
 use crate::diff::declared::{Declared, field_sets};
 use crate::gitops::{self, HELM_RELEASE, Manager};
 use crate::json::{Document, Node};
-use crate::ownership::{Answer, Entry, ListState, Role, State, Subject, Unreadable, Viewer};
+use crate::ownership::{Answer, ListState, Role, State, Subject, Unreadable, Viewer};
 use crate::policy::{Mode, Placement, Verdict};
 use crate::resource::selector::{Labels, labels_of};
 use crate::resource::{NAMESPACE, ObjectRef};
@@ -205,11 +205,8 @@ impl<'a> Case<'a> {
         let (edit, kind) = (self.edit, gitops::kind_of(&self.object));
         if edit.is(Operation::Delete) {
             self.takes_guarded_objects()
-        } else if edit.is(Operation::Update) && kind.is_some_and(|kind| kind.rewrites_list(edit.old, edit.new)) {
-            let is_elsewhere = |entry: Entry<'_>| entry.namespace != self.object.namespace;
-            let manager = self.judge.world.index.get(&self.object);
-            let reaches_beyond = manager.is_none_or(|manager| manager.list.entries().any(is_elsewhere));
-            Some(Finding { reaches_beyond, ..Finding::about(Reason::MemberList, &self.object) })
+        } else if let Some(finding) = kind.and_then(|kind| self.writes_member_list(kind)) {
+            Some(finding)
         } else if kind.is_some_and(|kind| kind.syncs_foreign_content(edit.old, edit.new)) {
             Some(Finding { reaches_beyond: true, ..Finding::about(Reason::ForeignSync, &self.object) })
         } else {

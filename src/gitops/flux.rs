@@ -52,7 +52,11 @@ fn members(object: Node<'_>, settings: &Settings) -> MemberList {
 }
 
 fn suspend(ObjectRef { kind, namespace, name, .. }: &ObjectRef) -> Pause {
-    Pause { command: format!("flux suspend {} {name} -n {namespace}", kind.to_lowercase()), is_operation: true }
+    Pause {
+        command: format!("flux suspend {} {name} -n {namespace}", kind.to_lowercase()),
+        is_operation: true,
+        may_be_in_git: false,
+    }
 }
 
 fn inventory(object: Node<'_>, state: ListState) -> MemberList {

@@ -31,7 +31,7 @@ pub struct Witnessed {
     pub stream: String,
     pub seq: u64,
     pub hash: String,
-    /// The first record that this run of the sidecar delivers and still keeps on disk.
+    /// The first record that this run of the sidecar delivers.
     pub from: u64,
     /// Its process was running, which makes the checkpoint a heartbeat.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

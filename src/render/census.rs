@@ -54,8 +54,9 @@ pub fn text(census: &Census) -> String {
     let unguardable = (census.unguardable > 0)
         .then(|| format!(" Managed, but of a kind that is unguardable: {}.", census.unguardable));
     let heading = format!(
-        "{}, of which deny mode would guard {}.{}\n",
+        "{}, of which deny mode would guard {}{}.{}\n",
         count(number(census.total.objects), "object"),
+        if census.gaps.is_empty() { "" } else { "at least " },
         census.total.guarded,
         unguardable.unwrap_or_default()
     );

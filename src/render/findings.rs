@@ -69,9 +69,9 @@ pub fn replay(replay: &Replay) -> String {
         [word(then), allow, audit, warn, deny]
     });
     let mut blocked: Vec<_> = replay.blocked.iter().collect();
-    blocked.sort_by_key(|(_, blocked)| std::cmp::Reverse((blocked.newly, blocked.writes)));
+    blocked.sort_by_key(|(_, blocked)| std::cmp::Reverse((blocked.newly, blocked.decisions)));
     let blocked = blocked.into_iter().map(|(user, blocked)| {
-        [user.clone(), blocked.writes.to_string(), blocked.newly.to_string(), blocked.objects.join(", ")]
+        [user.clone(), blocked.decisions.to_string(), blocked.newly.to_string(), blocked.objects.join(", ")]
     });
     let doubts = replay.unjudged.iter().map(|(why, records)| {
         [records.records.to_string(), doubt(*why).into(), records.ids.first().cloned().unwrap_or_default()]
@@ -86,7 +86,7 @@ pub fn replay(replay: &Replay) -> String {
         Some(if replay.blocked.is_empty() {
             "It would have blocked nobody.\n".into()
         } else {
-            table(["WOULD BLOCK", "WRITES", "NEWLY", "SUCH AS"], blocked)
+            table(["WOULD BLOCK", "DECISIONS", "NEWLY", "SUCH AS"], blocked)
         }),
         (unjudged > 0).then(|| table(["CANNOT JUDGE", "BECAUSE", "SUCH AS"], doubts)),
     ];
@@ -101,6 +101,11 @@ pub fn patch_notes(patch: &Patch) -> Vec<String> {
     std::iter::once(heading).chain(reasons).map(|line| printable(&line)).collect()
 }
 
+/// kustomize cannot read a block scalar that begins with a tab.
+fn yaml(value: &serde_json::Value) -> Result<String, serde_saphyr::ser::Error> {
+    serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })
+}
+
 /// To be added to a `kustomization.yaml`.
 pub fn kustomize_patch(patch: &Patch) -> Result<String, serde_saphyr::ser::Error> {
     let object = &patch.object;
@@ -109,8 +114,8 @@ pub fn kustomize_patch(patch: &Patch) -> Result<String, serde_saphyr::ser::Error
     text += "patches:\n";
     for part in patch.parts() {
         let body = match part {
-            Part::Merge(merge) => serde_saphyr::to_string(&merge)?,
-            Part::Operations(operations) => serde_saphyr::to_string(&operations)?,
+            Part::Merge(merge) => yaml(&merge)?,
+            Part::Operations(operations) => yaml(&operations.into())?,
         };
         text.extend(["  - target: ", &target.to_string(), "\n    patch: |\n"]);
         text.extend(body.lines().flat_map(|line| ["      ", line, "\n"]));

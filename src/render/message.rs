@@ -61,6 +61,9 @@ impl Message<'_> {
         let evidence = self.advice.answer.deciding();
         let manager = self.advice.answer.lead.as_ref().map_or_else(|| managers(evidence), title);
         match self.decision.situation {
+            Reason::MemberList if self.edit.is(Operation::Create) => {
+                format!("{object} brings a list of objects that another manager has; leave out its status")
+            }
             Reason::MemberList => {
                 format!("{object} keeps a list of what it manages, which only its controller may write")
             }
@@ -129,7 +132,10 @@ impl Message<'_> {
     fn unlock_command(&self) -> String {
         let Decision { object, reaches_beyond, .. } = self.decision;
         // Without the flag, unlocking a Namespace covers only what is in it.
-        unlock::command(object, *reaches_beyond || object.is(NAMESPACE))
+        let command = unlock::command(object, *reaches_beyond || object.is(NAMESPACE));
+        // An unlock is for a person, and Argo CD's UI writes under its own name.
+        let is_through_ui = gitops::is_argo_api_server(&self.edit.request.user_info.username);
+        if is_through_ui { format!("{command}, and then use kubectl") } else { command }
     }
 
     fn unlock_lines(&self) -> impl Iterator<Item = String> {
@@ -145,7 +151,9 @@ impl Message<'_> {
                 unlock::pause_command(step)
             )
         });
-        until.into_iter().chain(steps)
+        let is_withheld = self.advice.forecast.is_none() && self.decision.situation == Reason::Managed;
+        let caution = until.as_ref().filter(|_| is_withheld).map(|_| unlock::WITHHELD.to_owned());
+        until.into_iter().chain(steps).chain(caution)
     }
 }
 

@@ -7,6 +7,9 @@ use crate::resource::ObjectRef;
 use crate::review::Operation;
 use crate::unlock::{Coverage, Unlock};
 
+pub const WITHHELD: &str =
+    "Its manager may undo your edit at once. If you may not read the manager, ask its owner to pause it.";
+
 fn lines(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| printable(&line) + "\n").collect()
 }
@@ -23,7 +26,8 @@ pub fn pause_command(step: &PauseStep) -> String {
     }
 }
 
-pub fn created(unlock: &Unlock, target: &ObjectRef, outlook: Option<&Outlook>) -> String {
+/// `target` is what names this unlock to `handsoff lock`.
+pub fn created(unlock: &Unlock, target: &str, outlook: Option<&Outlook>) -> String {
     let Some(coverage) = unlock.coverage() else { return String::new() };
     let until = unlock.end(jiff::SignedDuration::MAX);
     let mut text = vec![format!("Unlocked {coverage} for {} until {until:.0} ({}).", unlock.user, unlock.reference)];
@@ -40,11 +44,14 @@ pub fn created(unlock: &Unlock, target: &ObjectRef, outlook: Option<&Outlook>) -
             text.push("To pause it:".into());
             text.extend(pause.iter().map(|step| format!("  {}", pause_command(step))));
         }
-        None => text
-            .push("A manager may still undo your edits. The warning on each edit says so, and how to pause it.".into()),
+        None if matches!(coverage, Coverage::Namespace(_)) => {
+            text.push(
+                "Managers may still undo your edits. Try one with --dry-run=server: its warning says more.".into(),
+            );
+        }
+        None => text.push(WITHHELD.into()),
     }
-    let members = if matches!(coverage, Coverage::Members(_)) { " --members" } else { "" };
-    text.push(format!("To end it early: handsoff lock {}{members}", target.for_kubectl()));
+    text.push(format!("To end it early: handsoff lock {target}"));
     lines(text)
 }
 

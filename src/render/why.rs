@@ -52,7 +52,13 @@ pub fn tree(answer: &Answer, edit: &Prospect, world: &World) -> Tree {
         children.push(Tree::leaf("narrowed: this shows only what you may read"));
     }
     children.extend(place_text(&edit.whereabouts).map(|place| Tree::leaf(format!("change it in {place}"))));
-    children.push(Tree::leaf(prospect(edit)));
+    let is_doubtful = answer.deciding().recorders.is_empty() && !answer.direct.gaps.is_empty() && !edit.unguardable;
+    let caveat = if is_doubtful {
+        " by this evidence, but the webhook may know a manager that lists it, and deny it"
+    } else {
+        ""
+    };
+    children.push(Tree::leaf(prospect(edit) + caveat));
     Tree { text: format!("{}: {} ({})", answer.subject, word(answer.state), summary(answer)), children }
 }
 
@@ -121,7 +127,7 @@ fn claim(CheckedClaim { claim, check, weak }: &CheckedClaim, world: &World) -> T
     let meaning = match check {
         Check::Recorded => "its list agrees",
         Check::NotRecording => "it keeps no list",
-        Check::Unresolved => "no manager of that name lists it",
+        Check::Unresolved => "no manager of that name was seen to list it",
         Check::Withheld => "you may not read it",
         Check::Unreadable => world.index.claimed(&claim.manager).map_or("", |manager| manager.list.state.cause()),
         Check::Remote => "it applies to another cluster",

@@ -13,10 +13,24 @@ use crate::mirror::BackOff;
 use crate::record::{Body, Phase};
 use crate::resource::catalog::{ApiKind, Scope};
 
+pub const USUAL_NAMESPACE: &str = "handsoff";
 const COMPONENT: &str = "registration";
 
 pub fn api() -> ApiKind {
     built_in("admissionregistration.k8s.io", "ValidatingWebhookConfiguration", Scope::Cluster)
+}
+
+/// Where the webhook configuration leads, if the caller may read it and there is one installation.
+pub async fn installed_namespace(cluster: &Cluster) -> Option<String> {
+    let (query, mut found) =
+        (Query { labels: Some("app.kubernetes.io/name=handsoff"), ..Query::default() }, Vec::new());
+    let note = |object: Node<'_>| {
+        found.extend(
+            object.get("webhooks").items().take(1).map(|entry| entry.at("clientConfig.service.namespace").to_text()),
+        );
+    };
+    cluster.list(&api(), query, note).await.ok()?;
+    found.pop().filter(|namespace| found.is_empty() && !namespace.is_empty())
 }
 
 #[derive(PartialEq)]

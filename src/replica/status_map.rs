@@ -35,7 +35,7 @@ fn entries(map: Node<'_>) -> impl Iterator<Item = Posted> {
     map.get("data").fields().filter_map(|(_, text)| serde_json::from_str(&text.text()).ok())
 }
 
-/// Nothing if there is no installation in `namespace`, or with an empty one, anywhere.
+/// Nothing if there is no installation in `namespace`.
 pub async fn read(cluster: &Cluster, namespace: &str) -> Result<Option<Vec<Posted>>, Failure> {
     let query = Query {
         namespace,

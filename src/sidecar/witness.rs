@@ -53,20 +53,16 @@ impl Witness {
                 self.cluster = cluster;
             }
             let known = self.streams.remove(&first.stream);
-            let delivered_from =
-                known.as_ref().map_or(if self.is_resuming { seq + 1 } else { 1 }, |known| known.head.from);
-            let head = Witnessed {
-                stream: first.stream.clone(),
-                seq,
-                hash,
-                from: delivered_from.max(first.first_seq),
-                live: last.is_being_written(&self.folder),
-            };
+            let from = known
+                .as_ref()
+                .map_or(if self.is_resuming { seq + 1 } else { first.first_seq }, |known| known.head.from);
+            let head =
+                Witnessed { stream: first.stream.clone(), seq, hash, from, live: last.is_being_written(&self.folder) };
             let followed = Followed { head, testified: known.and_then(|known| known.testified), is_on_disk: true };
             self.streams.insert(first.stream.clone(), followed);
         }
         for Followed { head, .. } in self.streams.values_mut().filter(|followed| !followed.is_on_disk) {
-            (head.from, head.live) = (head.seq + 1, false);
+            head.live = false;
         }
         self.is_resuming = false;
     }

@@ -16,7 +16,7 @@ const VERIFY: &str = "handsoff audit verify --key $FIXTURES/audit-v1/key.pub";
 #[test]
 fn the_frozen_stream_of_version_1_reads_whole_and_verifies() {
     let (sandbox, text) = (Sandbox::new(), crate::project::read("tests/fixtures/audit-v1/stream.jsonl"));
-    assert_eq!(&handsoff::record::chain::sha256(text.as_bytes())[..16], "FROZEN");
+    assert_eq!(&handsoff::record::chain::sha256(text.as_bytes())[..16], "f35f49995119a2ef");
     for record in records(&text) {
         let typed: handsoff::record::Record = serde_json::from_value(record.clone()).unwrap();
         assert_eq!(json!(typed), record, "every field is still understood");
@@ -28,7 +28,9 @@ fn the_frozen_stream_of_version_1_reads_whole_and_verifies() {
         format!("{VERIFY} {V1}"),
         format!("gzip < {V1} | {VERIFY} -"),
         format!("tac {V1} {V1} | sed 's/^/[pod\\/a\\/audit] /; s/$/\\r/' | {VERIFY} -"),
-        format!("mkdir parts && split -l 5 --additional-suffix .JSONL {V1} parts/ && gzip parts/ab* && {VERIFY} parts"),
+        format!(
+            "mkdir parts && split -l 5 --additional-suffix .JSONL {V1} parts/ && gzip parts/ab* && mv parts/ac.JSONL parts/ac.log.1 && {VERIFY} parts"
+        ),
         format!("handsoff audit log {V1} --all-types -o json | {VERIFY} -"),
     ] {
         let integrity = handsoff(&sandbox, &format!("{shipped} -o json")).json();

@@ -64,6 +64,8 @@ fn helm_installs_upgrades_and_uninstalls_a_working_guard() {
     });
     assert!(status.ok().contains("registration"));
     assert_eq!(plane.sh(DEV, &format!("handsoff status --url {} -o json", pods[0].admin_url())).json()["state"], "up");
+    let labels = "app.kubernetes.io/name=handsoff app.kubernetes.io/component=policy";
+    plane.ok(DEV, &format!("kubectl -n shop create cm decoy --from-literal policy.yaml='mode: audit' && kubectl -n shop label cm/decoy {labels}"));
     assert!(
         plane.ok(DEV, "handsoff why cm/settings -n shop").contains("denied in deny mode (reason"),
         "it found the installed policy"
@@ -101,7 +103,7 @@ fn helm_installs_upgrades_and_uninstalls_a_working_guard() {
     let phases = || of_type(pods[0].stream(), "blind").iter().map(|record| record["phase"].clone()).collect::<Value>();
     until("each change is on the stream", || phases() == json!(["change", "begin", "end"]));
 
-    plane.ok(DEV, "helm uninstall handsoff -n handsoff");
+    plane.ok(DEV, "helm uninstall handsoff -n handsoff && kubectl -n shop delete cm/decoy");
     assert_eq!(plane.ok(DEV, "kubectl get validatingwebhookconfigurations,clusterroles,secrets,cm -A -l app.kubernetes.io/name=handsoff -o name"), "");
     until("edits pass in silence", || plane.sh(DEV, EDIT).stderr.is_empty());
     drop(pods.map(crate::testbed::node::Pod::delete));

@@ -13,7 +13,7 @@ fn why_draws_the_chain() {
     let expected = "\
 Pod shop/web-1-a: agree (managed by Argo CD Application argocd/shop, via Deployment shop/web)
 ├─ controlled by ReplicaSet shop/web-1
-│  ├─ claims Argo CD Application shop by argo-tracking-id: unresolved (no manager of that name lists it; copied from another object)
+│  ├─ claims Argo CD Application shop by argo-tracking-id: unresolved (no manager of that name was seen to list it; copied from another object)
 │  └─ controlled by Deployment shop/web
 │     ├─ listed by Argo CD Application argocd/shop
 │     └─ claims Argo CD Application shop by argo-tracking-id: recorded (its list agrees)

@@ -77,3 +77,22 @@ fn retention_keeps_delivered_records_up_to_half_of_the_cap_and_the_folder_still_
     assert!(sidecar.terminate().success() && journal.maintain().bytes_on_disk > 40 << 10);
     assert_eq!(crate::cli::handsoff(&sandbox, "handsoff audit verify audit -o json").json()["counts"]["partial"], 1);
 }
+
+#[test]
+fn a_stream_that_ends_at_the_cap_counts_its_loss_and_cannot_be_cut_out_of_the_log() {
+    let sandbox = Sandbox::new();
+    let journal = Journal::begin(&sandbox.folder.join("audit"), 64 << 10, "", Component::Serve).unwrap();
+    let lost = (0..300).filter(|&number| !journal.append(filler(number))).count();
+    journal.finish();
+    drop(journal);
+    let mut sidecar = sandbox.start("sidecar", "handsoff sidecar --audit-dir audit", &[]);
+    until("it is delivered and removed", || {
+        Segment::list(&sandbox.folder.join("audit")).unwrap().iter().all(Segment::is_sidecars)
+    });
+    assert!(sidecar.terminate().success());
+    let verify = |filter: &str| {
+        crate::cli::handsoff(&sandbox, &format!("{filter} sidecar.out | handsoff audit verify - -o json"))
+    };
+    assert_eq!(verify("cat").json()["lost"], lost);
+    assert_eq!(["sed 1,5d", "grep '\"stream\":\"sidecar-'"].map(|filter| verify(filter).code), [1, 1]);
+}

@@ -242,7 +242,8 @@ const HAND_EDITS: &str = r#"
     dev | deny member-list | kubectl patch application/root -n argocd --type merge -p '{"status":{"resources":[]}}'
     dev | deny member-list | kubectl patch application/root -n argocd --type merge -p '{"status":{"sync":{"comparedTo":{"destination":{"name":"x"}}}}}'
     dev | deny member-list | kubectl patch ks/apps -n flux-system --subresource status --type merge -p '{"status":{"inventory":null}}'
-    dev | deny lowers-mode | kubectl label ns shop env=sandbox
+    dev | deny member-list | kubectl get application/shop -n argocd -o json | sed 's/"namespace": "argocd"/"namespace": "shop"/' | kubectl create -f - => leave out its status
+dev | deny lowers-mode | kubectl label ns shop env=sandbox
     dev | deny lowers-mode | kubectl patch ns shop --subresource status -p '{"metadata":{"labels":{"env":"sandbox"}}}'
     dev | deny foreign-sync | kubectl patch application/root -n argocd --type merge -p '{"operation":{"sync":{"manifests":["CANARY"]}}}'
     dev | deny foreign-sync | kubectl patch application/shop -n argocd --type merge -p '{"operation":{"sync":{"source":{"repoURL":"mine"}}}}'

@@ -153,6 +153,7 @@ fn a_sink_that_is_down_loses_nothing_holds_up_nobody_and_shows_no_credentials() 
         (format!("audit log '{}'", url.replace("audit:", "nobody:")), 1, "password authentication failed"),
         (format!("audit log '{}'", url.replace("&sslrootcert=sinks-ca.crt", "")), 1, "UnknownIssuer"),
         (format!("audit log 'postgres://a:{PASSWORD}/x@127.0.0.1/db'"), 1, "percent-encoded"),
+        (format!("audit log 'postgres://a:x@{PASSWORD}@127.0.0.1/db'"), 1, "percent-encoded"),
         (format!("audit log 'https://a:{PASSWORD}@127.0.0.1/'"), 2, "must begin with postgres://"),
         (format!("sidecar --sink 'htps://a:{PASSWORD}@127.0.0.1/'"), 2, "must begin with http://"),
         (format!("sidecar --sink 'https://a:x#{PASSWORD}@127.0.0.1/'"), 2, "%23"),

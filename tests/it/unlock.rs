@@ -97,10 +97,10 @@ fn an_unlock_opens_one_door_for_one_person_for_a_while() {
         ("ns/shop", "", [true, true, true, false]),
         ("application/shop -n argocd --members", "--within shop", [true, true, false, false]),
     ] {
-        unlock(TENANT, &format!("{target} {within}")).ok();
+        let said = unlock(TENANT, &format!("{target} {within}")).ok();
         assert_eq!((doors(TENANT), doors(DEV)), (open, [false; 4]), "{target}");
         lock(DEV, target).fails(1, "has no unlock");
-        lock(TENANT, &format!("{target} {within}")).ok();
+        plane.ok(TENANT, said.split_once("To end it early: ").unwrap().1);
         assert_eq!(doors(TENANT), [false; 4], "{target}");
     }
     unlock(DEV, &format!("application/shop -n argocd --members --user {TENANT}")).ok();
@@ -125,6 +125,7 @@ fn an_unlock_opens_one_door_for_one_person_for_a_while() {
         warning.code == 0 && warning.stderr.contains("Z: INC-1") && !warning.stderr.contains("argocd/"),
         "{warning:?}"
     );
+    assert!(warning.stderr.contains("ask its owner to pause it"));
     plane.ok(
         ADMIN,
         r#"kubectl -n shop patch unlock/mine --type merge -p '{"metadata":{"finalizers":["example.com/hold"]}}'"#,

@@ -38,7 +38,7 @@ pub struct Stream {
     pub testimonies: BTreeSet<Testimony>,
     pub beats: Vec<Beat>,
     /// The first record that the input is known to have held.
-    pub expected_from: Option<u64>,
+    expected_from: Option<u64>,
     /// Of a sidecar: its latest word on each other stream, with the position of that checkpoint.
     pub owed: BTreeMap<String, (u64, Witnessed)>,
     backlog: (u64, BTreeMap<String, u64>),
@@ -57,6 +57,10 @@ impl Stream {
         if time >= to && self.cluster != cluster {
             cluster.clone_into(&mut self.cluster);
         }
+    }
+
+    pub fn expect_from(&mut self, seq: u64) {
+        self.expected_from = Some(self.expected_from.map_or(seq, |known| known.min(seq)));
     }
 
     pub fn checkpointed(&mut self, seq: u64, is_signed: bool, checkpoint: &Checkpoint) {
@@ -88,11 +92,12 @@ impl Stream {
         let mut report = |sort, message: String| integrity.add(Finding::new(sort, id, message));
         let witnessed = self.testimonies.last().map_or(0, |testimony| testimony.seq);
         let Some((first, last)) = self.ledger.extent() else {
-            let has_grown = self.testimonies.first().is_some_and(|earliest| earliest.seq < witnessed);
             match self.expected_from {
-                Some(from) => report(Sort::Removed, format!("{} missing", records(from, witnessed))),
-                None if has_grown => report(Sort::Partial, "checkpoints name it, but the input lacks it".into()),
-                None => {}
+                _ if witnessed == 0 => {}
+                Some(from) if from <= witnessed => {
+                    report(Sort::Removed, format!("{} missing", records(from, witnessed)));
+                }
+                _ => report(Sort::Partial, "checkpoints name it, but the input lacks it".into()),
             }
             return;
         };

@@ -1,7 +1,7 @@
 //! Reads records from files, folders, stdin and PostgreSQL alike.
 
-use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::collections::{HashMap, HashSet};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -11,8 +11,10 @@ use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::audit::address::{self, Address};
+use crate::audit::segment::Segment;
 use crate::audit::store::Store;
 use crate::auditor::lines::{self, Find};
+use crate::auditor::verify::{Integrity, Standing, Verifier};
 use crate::cli::target::{files_under, open};
 use crate::cli::{Usage, output};
 
@@ -41,7 +43,11 @@ pub struct Input {
     offsets: Option<HashMap<(u64, u64), u64>>,
     pub progress: ProgressBar,
     records: u64,
-    pub damaged: u64,
+    damaged: u64,
+    /// The files that are segments of a journal.
+    segments: HashSet<Segment>,
+    /// A file of a folder was removed before it could be read.
+    has_changed: bool,
 }
 
 /// Calls `each` with every line, unpacking gzip. Returns how many bytes of a plain input were taken.
@@ -84,7 +90,30 @@ impl Input {
         };
         let sources = sources.sources.iter().map(open).collect::<anyhow::Result<_>>()?;
         let progress = output::progress("{spinner} {human_pos} records read");
-        Ok(Self { sources, since, offsets: None, progress, records: 0, damaged: 0 })
+        Ok(Self {
+            sources,
+            since,
+            offsets: None,
+            progress,
+            records: 0,
+            damaged: 0,
+            segments: HashSet::new(),
+            has_changed: false,
+        })
+    }
+
+    /// Ends a verification of what was read.
+    pub fn conclude(&self, mut verifier: Verifier) -> anyhow::Result<Integrity> {
+        verifier.note_damaged_lines(self.damaged);
+        for segment in &self.segments {
+            verifier.note_segment(&segment.stream, segment.first_seq);
+        }
+        let integrity = verifier.finish();
+        anyhow::ensure!(
+            !self.has_changed || integrity.verdict != Standing::Tampered,
+            "files went while the folder was read; try again, or read a copy"
+        );
+        Ok(integrity)
     }
 
     pub fn read_all(&mut self, each: &mut Each<'_>) -> anyhow::Result<()> {
@@ -107,7 +136,7 @@ impl Input {
     }
 
     fn read(&mut self, each: &mut Each<'_>) -> anyhow::Result<()> {
-        let Self { sources, since, offsets, progress, records, damaged } = self;
+        let Self { sources, since, offsets, progress, records, damaged, segments, has_changed } = self;
         let mut take = |line: &str| {
             let mut outcome = Ok(());
             lines::find(line, |find| match find {
@@ -130,17 +159,21 @@ impl Input {
                         break;
                     }
                 },
+                // Checkpoints first, and the rest from a later listing, so that a live journal holds all that they name.
                 Source::Path(path) => {
-                    for file in files_under(path, &EXTENSIONS)? {
-                        let outcome = read_file(&file, offsets.as_mut(), &mut take);
-                        // The sidecar removes segments, and a rotation renames files, while they are being listed.
-                        let is_gone = |error: &anyhow::Error| {
-                            error
-                                .downcast_ref::<io::Error>()
-                                .is_some_and(|error| error.kind() == io::ErrorKind::NotFound)
-                        };
-                        if !(file != *path && outcome.as_ref().is_err_and(is_gone)) {
-                            outcome.with_context(|| file.display().to_string())?;
+                    for wants_checkpoints in [true, false] {
+                        for file in files_under(path, &EXTENSIONS)? {
+                            let segment = file.file_name().and_then(Segment::named);
+                            if segment.as_ref().is_some_and(Segment::is_sidecars) != wants_checkpoints {
+                                continue;
+                            }
+                            match read_file(&file, offsets.as_mut(), &mut take) {
+                                Err(_) if file != *path && !file.exists() => *has_changed = true,
+                                outcome => {
+                                    outcome.with_context(|| file.display().to_string())?;
+                                    segments.extend(segment);
+                                }
+                            }
                         }
                     }
                 }

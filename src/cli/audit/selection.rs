@@ -114,12 +114,13 @@ impl Selection {
             verdicts: self.verdict,
             reasons: self.reason,
         };
-        Ok(Picker { filter, ring, repeats: Repeats::default(), unopened: 0, unknown: 0 })
+        Ok(Picker { filter, checks_hashes: false, ring, repeats: Repeats::default(), unopened: 0, unknown: 0 })
     }
 }
 
 pub struct Picker {
     pub filter: Filter,
+    pub checks_hashes: bool,
     ring: Option<KeyRing>,
     repeats: Repeats,
     unopened: usize,
@@ -140,7 +141,14 @@ impl Picker {
 
     pub fn read(mut self, sources: &Sources, mut each: impl FnMut(&Record)) -> anyhow::Result<()> {
         Input::open(sources, self.filter.since)?.read_all(&mut |object| {
-            self.pick(&object).inspect(&mut each);
+            if let Some(record) = self.pick(&object) {
+                anyhow::ensure!(
+                    !self.checks_hashes || lines::fits_its_hash(object),
+                    "record {} was altered; run `handsoff audit verify`",
+                    record.id
+                );
+                each(&record);
+            }
             Ok(())
         })?;
         self.warn();

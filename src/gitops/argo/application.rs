@@ -55,6 +55,7 @@ impl ManagerKind for Application {
         Pause {
             command: format!("kubectl annotate --overwrite {} {SKIP_RECONCILE}=true", manager.for_kubectl()),
             is_operation: false,
+            may_be_in_git: false,
         }
     }
 

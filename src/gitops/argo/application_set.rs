@@ -65,6 +65,7 @@ impl ManagerKind for ApplicationSet {
         Pause {
             command: format!("kubectl patch {} --type merge -p '{patch}'", manager.for_kubectl()),
             is_operation: false,
+            may_be_in_git: true,
         }
     }
 

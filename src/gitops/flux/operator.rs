@@ -84,6 +84,7 @@ impl ManagerKind for OperatorKind {
         Pause {
             command: format!("kubectl annotate --overwrite {} {RECONCILE}=disabled", manager.for_kubectl()),
             is_operation: true,
+            may_be_in_git: false,
         }
     }
 
