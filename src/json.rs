@@ -75,7 +75,7 @@ fn tokenize(text: &[u8], most_values: usize, deepest: usize) -> Result<Vec<Token
     if u32::try_from(text.len()).is_err() {
         return Err(Excess::Values);
     }
-    let mut tokens = Vec::with_capacity((text.len() / 8).min(4096));
+    let mut tokens = Vec::with_capacity((text.len() / 6).min(4096));
     let mut open = Vec::new();
     let mut at = 0;
     while let Some(&byte) = text.get(at) {
@@ -206,13 +206,21 @@ impl<'a> Node<'a> {
         if self.is_list() { self } else { Self::ABSENT }.children()
     }
 
-    pub fn fields(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+    /// Keys and values.
+    pub fn entries(self) -> impl Iterator<Item = (Self, Self)> {
         let mut children = if self.is_object() { self } else { Self::ABSENT }.children();
-        std::iter::from_fn(move || Some((children.next()?.text(), children.next()?)))
+        std::iter::from_fn(move || Some((children.next()?, children.next()?)))
+    }
+
+    pub fn fields(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
+        self.entries().map(|(key, value)| (key.text(), value))
     }
 
     pub fn get(self, name: &str) -> Self {
-        self.fields().find(|(key, _)| key == name).map_or(Self::ABSENT, |(_, value)| value)
+        // Most keys differ in length, which needs no look at the text.
+        let may_fit = |key: Token| key.escaped || (key.end - key.start) as usize == name.len() + 2;
+        let found = self.entries().find(|(key, _)| key.token().is_some_and(may_fit) && key.text() == name);
+        found.map_or(Self::ABSENT, |(_, value)| value)
     }
 
     /// Follows field names separated by dots.

@@ -202,11 +202,13 @@ impl Mirror {
             let (began, mut listed) = (std::time::Instant::now(), Vec::new());
             let on_event = |event: Event<'_>| match event {
                 Event::ListBegins => listed.clear(),
-                Event::Listed(object) => {
-                    listed.extend(
-                        Some(feed.digest(object, settings)).filter(|digest| !matches!(digest, Digest::NotOurs(_))),
-                    );
-                }
+                Event::Listed(object) => match feed.digest(object, settings) {
+                    Digest::NotOurs(_) => {}
+                    mut digest => {
+                        self.world().share_with(&mut digest);
+                        listed.push(digest);
+                    }
+                },
                 Event::ListEnds => self.replace_all(feed, std::mem::take(&mut listed), WATCHING),
                 Event::Applied(object) => {
                     let digest = feed.digest(object, settings);

@@ -116,6 +116,9 @@ impl Body {
 
 /// `text`, cut so that it takes at most about `most` bytes as a JSON string.
 pub fn bounded(text: &str, most: usize) -> String {
+    if text.len() <= most / 6 {
+        return text.into();
+    }
     let mut length = 0;
     let overflow = text.char_indices().find(|&(_, character)| {
         length += match character {

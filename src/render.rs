@@ -25,7 +25,7 @@ pub fn word(value: impl Serialize) -> String {
 /// Keeps users' text from starting a line, moving the cursor or turning the text around.
 pub fn printable(text: &str) -> String {
     let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if is_unsafe(c) { ' ' } else { c }).collect()
+    text.replace(is_unsafe, " ")
 }
 
 /// At most `most` bytes, with the cut marked.

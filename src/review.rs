@@ -109,6 +109,13 @@ impl<'a> Request<'a> {
         })
     }
 
+    /// The review up to its objects, closed again. The API server writes those after the uid and the user.
+    pub fn head_of(body: &[u8]) -> Option<Vec<u8>> {
+        const LONGEST_HEAD: usize = 4096;
+        let end = memchr::memmem::find(&body[..body.len().min(LONGEST_HEAD)], br#","object":"#)?;
+        Some([&body[..end], b"}}"].concat())
+    }
+
     /// Of the object, or for a scale of its parent.
     pub fn version(&self) -> &str {
         if self.sub_resource == "scale" { &self.resource.version } else { &self.kind.version }

@@ -98,15 +98,26 @@ impl Webhook {
     async fn answer(&self, uri: &Uri, body: axum::body::Body) -> Result<Vec<u8>, (StatusCode, String)> {
         let began = Instant::now();
         let (body, _room) = self.intake.read(body).await.map_err(|refusal| (refusal.status(), refusal.to_string()))?;
-        let request = Request::parse(&body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
-        self.metrics.reviews.inc();
-        let class =
-            actor::classify(&request.user_info, request.is_from_kubectl(), &self.policy.current.load().policy, |_| {
-                false
-            });
-        if class.passes() {
-            return Ok(Response::allow(&request.uid).to_body());
+        let classify = |request: &Request<'_>, is_from_kubectl| {
+            actor::classify(&request.user_info, is_from_kubectl, &self.policy.current.load().policy, |_| false)
+        };
+        let pass = |request: &Request<'_>| {
+            self.metrics.reviews.inc();
+            Ok(Response::allow(&request.uid).to_body())
+        };
+        // The field manager comes after the objects. Whoever passes even with kubectl's needs none of that read.
+        if let Some(head) = Request::head_of(&body)
+            && let Ok(request) = Request::parse(&head)
+            && classify(&request, true).passes()
+        {
+            return pass(&request);
         }
+        let request = Request::parse(&body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+        let class = classify(&request, request.is_from_kubectl());
+        if class.passes() {
+            return pass(&request);
+        }
+        self.metrics.reviews.inc();
         let _turn = self.intake.turn_to_judge(&body).await;
         let loaded = self.policy.current.load_full();
         // Boxed, so that the controllers' requests above do not carry this state around.

@@ -142,11 +142,20 @@ impl World {
         let mut managers = Vec::new();
         for digest in digests {
             match digest {
-                Digest::Manager(manager) => managers.push(*manager),
+                Digest::Manager(manager) => managers.push(manager),
                 other => self.upsert(other),
             }
         }
         self.index.relist(kind, hub, managers);
+    }
+
+    /// Makes a digest that is set aside until the end of a relist share what is known already.
+    pub fn share_with(&self, digest: &mut Digest) {
+        if let Digest::Manager(new) = digest
+            && let Some(known) = self.index.get(&new.reference).filter(|known| known.list == new.list)
+        {
+            new.list = known.list.clone();
+        }
     }
 
     /// Only managers that cannot be read put ownership in doubt.

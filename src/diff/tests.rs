@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::pattern::Pattern;
@@ -185,5 +187,36 @@ fn the_changes_as_a_patch_turn_the_old_object_into_the_new() {
             .unwrap();
         assert_eq!(patched, new, "{old} with {operations}");
         assert_eq!(operations == json!([]), json_patch::diff(&old, &new).is_empty(), "{old} -> {new}");
+    }
+}
+
+/// The plain way: both objects parsed whole and compared field by field, with a list as one value.
+fn plain_diff(path: &str, old: &Value, new: &Value) -> BTreeSet<String> {
+    let Some((old_fields, new_fields)) = old.as_object().zip(new.as_object()) else {
+        return (old != new).then(|| path.to_owned()).into_iter().collect();
+    };
+    let below = |key: &String| plain_diff(&format!("{path}/{key}"), &old[key], &new[key]);
+    old_fields.keys().chain(new_fields.keys()).flat_map(below).collect()
+}
+
+#[test]
+fn skipping_equal_bytes_finds_what_a_plain_comparison_does() {
+    let mut random = fastrand::Rng::with_seed(21);
+    for _ in 0..3000 {
+        let old = json!({"spec": crate::json::tests::random_value(&mut random, 4)});
+        let mut new = old.clone();
+        json_patch::merge(&mut new["spec"], &crate::json::tests::random_value(&mut random, 3));
+        // Equal values in other bytes must make no difference.
+        let documents = [old.to_string(), if random.bool() { format!("{new:#}") } else { new.to_string() }];
+        let [before, after] = documents.map(|text| Document::parse(text).unwrap());
+        let changes = Changes::between(before.root(), after.root(), Extent::Object);
+        let down_to_a_list = |change: &Change<'_>| {
+            change.path.iter().map_while(Step::field).flat_map(|name| ["/", name]).collect::<String>()
+        };
+        assert_eq!(
+            changes.list.iter().map(down_to_a_list).collect::<BTreeSet<_>>(),
+            plain_diff("", &old, &new),
+            "{old} {new}"
+        );
     }
 }

@@ -145,7 +145,7 @@ impl<P> Index<P> {
     }
 
     /// Makes `managers` the only ones of their kind on `hub`, which is empty for this cluster.
-    pub fn relist(&mut self, kind: Kind, hub: &str, managers: Vec<Manager<P>>) {
+    pub fn relist(&mut self, kind: Kind, hub: &str, managers: Vec<Box<Manager<P>>>) {
         let present: BTreeSet<_> = managers.iter().map(|manager| &manager.reference).collect();
         let references = self.managers().map(|manager| &manager.reference);
         let gone: Vec<_> = references
@@ -156,7 +156,7 @@ impl<P> Index<P> {
             self.remove(reference);
         }
         for manager in managers {
-            self.upsert(manager);
+            self.upsert(*manager);
         }
     }
 

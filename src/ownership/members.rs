@@ -1,6 +1,7 @@
 //! A manager's member list, packed so that a million entries stay small.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use crate::resource::ObjectRef;
 
@@ -74,10 +75,12 @@ pub struct Entry<'a> {
 /// Group, kind, namespace and name.
 pub(super) type Key<'a> = [&'a str; 4];
 
+/// Group, kind and namespace lie side by side in the text, once for each run of entries that share them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Packed {
     start: u32,
     lengths: [u8; 3],
+    name_start: u32,
     name_length: u16,
     role: Role,
 }
@@ -88,8 +91,9 @@ pub struct MemberList {
     /// Where an entry of a namespaced kind lies when it names no namespace.
     pub default_namespace: Box<str>,
     pub spelling: Spelling,
-    text: Box<str>,
-    entries: Box<[Packed]>,
+    // Shared, so that a relist need not hold an unchanged list twice.
+    text: Arc<str>,
+    entries: Arc<[Packed]>,
 }
 
 impl MemberList {
@@ -104,14 +108,17 @@ impl MemberList {
         sorted.sort_unstable();
         let mut text = String::new();
         let mut packed = Vec::with_capacity(sorted.len());
-        let mut previous = None;
+        let mut previous: Option<(Key<'_>, Packed)> = None;
         for entry in &sorted {
             let key = entry.as_ref().map(|entry| [&*entry.group, &entry.kind, &entry.namespace, &entry.name]);
-            if key.is_some() && std::mem::replace(&mut previous, key) == key {
+            if key.is_some() && previous.map(|(key, _)| key) == key {
                 continue;
             }
-            match key.zip(entry.as_ref()).and_then(|(key, entry)| pack(key, entry.role, &mut text)) {
-                Some(entry) => packed.push(entry),
+            match key
+                .zip(entry.as_ref())
+                .and_then(|(key, entry)| Some((key, pack(key, entry.role, previous, &mut text)?)))
+            {
+                Some(entry) => packed.push(previous.insert(entry).1),
                 None if state == ListState::Remote => {}
                 None => return Self::unreadable(Unreadable::BadEntry),
             }
@@ -153,7 +160,7 @@ impl MemberList {
     }
 
     pub(super) fn has_same_keys(&self, other: &Self) -> bool {
-        let layout = |entry: &Packed| (entry.lengths, entry.name_length);
+        let layout = |entry: &Packed| (entry.start, entry.lengths, entry.name_length);
         self.text == other.text && self.entries.iter().map(layout).eq(other.entries.iter().map(layout))
     }
 
@@ -162,25 +169,31 @@ impl MemberList {
     }
 
     pub(super) fn key(&self, position: usize) -> Key<'_> {
-        let Packed { start, lengths: [group, kind, namespace], name_length, .. } = self.entries[position];
+        let Packed { start, lengths, name_start, name_length, .. } = self.entries[position];
         let mut rest = &self.text[start as usize..];
-        [group.into(), kind.into(), namespace.into(), usize::from(name_length)].map(|length| {
-            let (part, after) = rest.split_at(length);
-            rest = after;
+        let [group, kind, namespace] = lengths.map(|length| {
+            let part;
+            (part, rest) = rest.split_at(length.into());
             part
-        })
+        });
+        [group, kind, namespace, &self.text[name_start as usize..][..name_length.into()]]
     }
 }
 
 /// Fails for what can be no object: an empty kind or name, or a part longer than Kubernetes allows.
-fn pack(key @ [group, kind, namespace, name]: Key<'_>, role: Role, text: &mut String) -> Option<Packed> {
+fn pack(
+    key @ [group, kind, namespace, name]: Key<'_>,
+    role: Role,
+    previous: Option<(Key<'_>, Packed)>,
+    text: &mut String,
+) -> Option<Packed> {
     let length = |part: &str| u8::try_from(part.len()).ok();
-    let packed = Packed {
-        start: text.len().try_into().ok()?,
-        lengths: [length(group)?, length(kind).filter(|&length| length > 0)?, length(namespace)?],
-        name_length: name.len().try_into().ok().filter(|&length| length > 0)?,
-        role,
+    let lengths = [length(group)?, length(kind).filter(|&length| length > 0)?, length(namespace)?];
+    let name_length = name.len().try_into().ok().filter(|&length| length > 0)?;
+    let mut append = |parts: &[&str]| u32::try_from(text.len()).ok().inspect(|_| text.extend(parts.iter().copied()));
+    let start = match previous {
+        Some((before, packed)) if before[..3] == key[..3] => packed.start,
+        _ => append(&key[..3])?,
     };
-    text.extend(key);
-    Some(packed)
+    Some(Packed { start, lengths, name_start: append(&[name])?, name_length, role })
 }

@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::signing::SigningKey;
 use super::{Body, Record, SCHEMA, bounded};
+use crate::json::{Document, Node};
 
 /// Where a stream stands.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,7 +22,42 @@ pub fn sha256(bytes: &[u8]) -> String {
 
 /// RFC 8785. Hashes and signatures cover this form, so that they survive a shipper that reorders keys.
 pub fn canonical(value: &impl Serialize) -> Vec<u8> {
-    serde_json_canonicalizer::to_vec(value).unwrap_or_default()
+    canonical_text(&serde_json::value::to_raw_value(value).unwrap_or_default())
+}
+
+/// `serde_json` writes strings and small integers as the RFC wants them, so those are copied and only keys are sorted.
+/// The library's own serializer took a third of a decision's time. A test holds the two equal.
+fn canonical_text(raw: &RawValue) -> Vec<u8> {
+    fn write(node: Node<'_>, text: &mut Vec<u8>) {
+        let raw = node.raw();
+        let separate = |position: usize, text: &mut Vec<u8>| text.extend((position > 0).then_some(b','));
+        if node.is_object() {
+            let mut fields: Vec<_> = node.entries().map(|(key, value)| (key.text(), key, value)).collect();
+            fields.sort_unstable_by(|left, right| left.0.encode_utf16().cmp(right.0.encode_utf16()));
+            text.push(b'{');
+            for (position, (_, key, value)) in fields.into_iter().enumerate() {
+                separate(position, text);
+                text.extend_from_slice(key.raw().as_bytes());
+                text.push(b':');
+                write(value, text);
+            }
+            text.push(b'}');
+        } else if node.is_list() {
+            text.push(b'[');
+            for (position, item) in node.items().enumerate() {
+                separate(position, text);
+                write(item, text);
+            }
+            text.push(b']');
+        } else if raw.starts_with(['"', 't', 'f', 'n']) || raw.parse::<i32>().is_ok() {
+            text.extend_from_slice(raw.as_bytes());
+        } else {
+            let _ = serde_json_canonicalizer::to_writer(&node.to_value(), text);
+        }
+    }
+    let mut text = Vec::with_capacity(raw.get().len());
+    write(Document::borrowed(raw).root(), &mut text);
+    text
 }
 
 impl Head {
@@ -55,10 +92,10 @@ impl Record {
     }
 
     /// The record as a line, and the head after it. The caller moves on only once the line is stored.
-    pub fn finish(mut self) -> (Vec<u8>, Head) {
-        self.hash = sha256(&canonical(&self));
-        let mut line = serde_json::to_vec(&self).unwrap_or_default();
-        line.push(b'\n');
-        (line, Head { stream: self.stream, seq: self.seq, hash: self.hash })
+    pub fn finish(self) -> (Vec<u8>, Head) {
+        let unhashed = serde_json::value::to_raw_value(&self).unwrap_or_default();
+        let hash = sha256(&canonical_text(&unhashed));
+        let line = [unhashed.get().strip_suffix('}').unwrap_or_default(), r#","hash":""#, &hash, "\"}\n"].concat();
+        (line.into(), Head { stream: self.stream, seq: self.seq, hash })
     }
 }

@@ -106,6 +106,9 @@ fn the_hash_covers_canonical_json_and_the_line_reads_back() {
         assert_eq!(serde_json::from_value::<Record>(read.clone()).unwrap().body, Body::Decision(Box::new(written)));
         let hash = read.as_object_mut().unwrap().remove("hash").unwrap();
         assert_eq!(hash, sha256(&serde_json_canonicalizer::to_vec(&read).unwrap()));
+        let edges =
+            json!([odd, -0.0, 1.0, i64::MIN, 1 << 30, "\u{7f}\u{1f}\u{2028}/", {"a\n": null, "a\"": 1, "a#": 2}]);
+        assert_eq!(chain::canonical(&edges), serde_json_canonicalizer::to_vec(&edges).unwrap());
     }
 }
 

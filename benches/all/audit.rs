@@ -1,0 +1,146 @@
+//! The review commands on a million records.
+
+use std::io::{BufWriter, Write};
+
+use handsoff::record::chain::Head;
+use handsoff::record::signing::SigningKey;
+use handsoff::render::table::table;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::measure;
+use crate::testbed::sandbox::{Sandbox, run as run_command};
+
+const DAYS: i64 = 90;
+const CHECKPOINT_MINUTES: i64 = 10;
+
+struct Writer {
+    file: BufWriter<std::fs::File>,
+    key: SigningKey,
+    heads: [Head; 2],
+    time: Timestamp,
+}
+
+impl Writer {
+    fn write(&mut self, stream: usize, body: Value) {
+        let id = uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid().to_string();
+        let mut record = self.heads[stream].next(id, self.time, "prod-eu", serde_json::from_value(body).unwrap());
+        if stream == 1 {
+            record.sign(&self.key);
+        }
+        let line;
+        (line, self.heads[stream]) = record.finish();
+        self.file.write_all(&line).unwrap();
+    }
+
+    fn checkpoint(&mut self) {
+        let Head { stream, seq, hash } = self.heads[0].clone();
+        let head = json!({"stream": stream, "seq": seq, "hash": hash, "from": 1, "live": true});
+        self.write(1, json!({"type": "checkpoint", "heads": [head], "intervalSeconds": CHECKPOINT_MINUTES * 60}));
+    }
+}
+
+/// Made up, with a few people and objects far more often than the rest. Deny mode goes on for the last third.
+fn decision(random: &mut fastrand::Rng, is_denying: bool) -> Value {
+    let mut skewed = |count: usize| random.usize(..count) * random.usize(1..=count) / count;
+    let (user, team) =
+        (format!("dev-{}@example.com", 1 + skewed(40)), ["shop", "payments", "search", "mail", "media"][skewed(5)]);
+    let name = ["web", "api", "worker", "cache", "gateway", "indexer"][skewed(6)];
+    let (reason, verdict) =
+        [("managed", "deny"), ("operation", "audit"), ("managed", "deny"), ("inherited", "warn"), ("shared", "warn")]
+            [skewed(5)];
+    let image = |tag: u8| format!("{team}/{name}:1.{tag}");
+    let change = match random.bool() {
+        _ if reason == "operation" => {
+            json!({"op": "add", "path": "/spec/template/metadata/annotations/kubectl.kubernetes.io~1restartedAt", "new": "***", "masked": true})
+        }
+        true => json!({"op": "replace", "path": "/spec/replicas", "old": 2, "new": random.u8(3..30)}),
+        false => json!({
+            "op": "replace", "path": "/spec/template/spec/containers/0/image", "field": "spec.template.spec.containers[main].image",
+            "keys": [{"name": "main"}], "old": image(4), "new": image(random.u8(5..30)),
+        }),
+    };
+    json!({
+        "type": "decision", "state": "agree", "mode": if is_denying { "deny" } else { "warn" }, "verdict": verdict, "reason": reason,
+        "action": if verdict == "deny" && !is_denying { "warn" } else { verdict },
+        "request": {"uid": "0".repeat(36), "operation": "UPDATE", "fieldManager": "kubectl-edit", "version": "v1"},
+        "actor": {"username": user, "groups": ["developers", "system:authenticated"], "class": "person"},
+        "object": {"group": "apps", "kind": "Deployment", "namespace": team, "name": name, "uid": "0".repeat(36)},
+        "manager": {"group": "argoproj.io", "kind": "Application", "namespace": "argocd", "name": team},
+        "place": format!("https://git.example.com/platform.git, apps/{team} (main)"), "changes": [change],
+    })
+}
+
+/// A quarter with one unlock, and a few hours in which the webhook could not see.
+fn write_quarter(sandbox: &Sandbox, name: &str, decisions: usize) {
+    let (mut random, steps) = (fastrand::Rng::with_seed(1), DAYS * 24 * 60 / CHECKPOINT_MINUTES);
+    let mut writer = Writer {
+        file: BufWriter::new(std::fs::File::create(sandbox.path(name)).unwrap()),
+        key: SigningKey::parse(&sandbox.read("audit.key")).unwrap(),
+        heads: ["webhook", "sidecar-0"].map(|stream| Head::begin(stream.into())),
+        time: "2026-10-01T00:00:00Z".parse().unwrap(),
+    };
+    let is_weekend = |step: &i64| matches!(step * CHECKPOINT_MINUTES / 1440 % 7, 2 | 3);
+    let draws = std::iter::repeat_with(|| (random.i64(0..steps), random.u8(..5)));
+    let mut due: Vec<_> = draws
+        .filter(|(step, luck)| !is_weekend(step) || *luck == 0)
+        .map(|(step, _)| step)
+        .take(decisions - 1)
+        .collect();
+    due.sort_unstable_by_key(|step| std::cmp::Reverse(*step));
+    writer.write(1, json!({"type": "start", "component": "sidecar", "version": "0", "host": "handsoff-0"}));
+    writer.write(0, json!({"type": "start", "component": "serve", "version": "0", "host": "handsoff-0"}));
+    for step in 0..steps {
+        while due.pop_if(|due| *due == step).is_some() {
+            writer.time += SignedDuration::from_millis(random.i64(1..3000));
+            writer.write(0, decision(&mut random, step > steps * 2 / 3));
+        }
+        if let Some(phase) = [(steps / 2, "begin"), (steps / 2 + 40, "end")].iter().find(|(at, _)| *at == step) {
+            writer.write(0, json!({"type": "blind", "subject": "hub/mgmt", "phase": phase.1, "cause": "cannot reach the API server"}));
+        } else if step == steps * 9 / 10 {
+            let mut edit = decision(&mut fastrand::Rng::with_seed(2), true);
+            let (object, until) = (&edit["object"], writer.time + SignedDuration::from_mins(30));
+            let covers =
+                format!("Deployment {}/{}", object["namespace"].as_str().unwrap(), object["name"].as_str().unwrap());
+            let unlock = json!({"namespace": object["namespace"], "name": "unlock-1", "uid": "1", "user": edit["actor"]["username"], "covers": covers, "reason": "INC-123", "from": writer.time, "until": until});
+            json_patch::merge(
+                &mut edit,
+                &json!({"reason": "unlocked", "situation": "managed", "verdict": "warn", "action": "warn", "unlock": unlock}),
+            );
+            writer.write(0, edit);
+        }
+        writer.time = "2026-10-01T00:00:00Z".parse::<Timestamp>().unwrap()
+            + SignedDuration::from_mins((step + 1) * CHECKPOINT_MINUTES);
+        writer.checkpoint();
+    }
+    writer.write(0, json!({"type": "stop"}));
+    writer.checkpoint();
+    writer.write(1, json!({"type": "stop"}));
+    writer.file.flush().unwrap();
+}
+
+pub fn run() {
+    const DECISIONS: usize = 1_000_000;
+    let sandbox = Sandbox::new();
+    let shell = |script: &str| run_command(&mut sandbox.shell(script), "").ok();
+    shell("handsoff audit keygen --out audit.key");
+    eprintln!("Writing {DECISIONS} records ...");
+    write_quarter(&sandbox, "million.jsonl", DECISIONS);
+    let rows = [
+        ("log million.jsonl", format!("test $(wc -l < command.out) = {}", DECISIONS + 1)),
+        ("verify million.jsonl --key audit.key.pub", "grep ^Intact command.out".into()),
+        ("report million.jsonl --key audit.key.pub", "grep -c 'class=\"intact\"' command.out".into()),
+    ];
+    let rows = rows.map(|(command, check)| {
+        let (seconds, peak) = measure::command(&sandbox, &format!("handsoff audit {command}"), &[]);
+        shell(&check);
+        let size = std::fs::metadata(sandbox.path("command.out")).unwrap().len() as f64 / 1_048_576.0;
+        [format!("audit {command}"), format!("{seconds:.1}"), format!("{peak:.1}"), format!("{size:.1}")]
+    });
+    println!("\n{}", table(["1,000,000 DECISIONS", "SECONDS", "PEAK MIB", "OUTPUT MIB"], rows));
+
+    let sample = concat!(env!("CARGO_TARGET_TMPDIR"), "/report.html");
+    write_quarter(&sandbox, "sample.jsonl", 1800);
+    shell(&format!("handsoff audit report sample.jsonl --key audit.key.pub --out '{sample}'"));
+    println!("A smaller report to look at: {sample}");
+}

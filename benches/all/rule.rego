@@ -1,0 +1,24 @@
+# The same rule for OPA: a manager passes, and a person's change to a listed object gets a warning.
+package system
+
+main := {
+	"apiVersion": "admission.k8s.io/v1",
+	"kind": "AdmissionReview",
+	"response": response,
+}
+
+request := input.request
+
+response := {"uid": request.uid, "allowed": true} if {
+	startswith(request.userInfo.username, "system:serviceaccount:argocd:")
+} else := {"uid": request.uid, "allowed": true, "warnings": [warning]} if {
+	manager := data.members[concat("/", [request.kind.group, request.kind.kind, request.namespace, request.name])]
+	changed
+	warning := concat("", [request.kind.kind, " ", request.namespace, "/", request.name, " is managed by ", manager])
+} else := {"uid": request.uid, "allowed": true}
+
+changed if request.object.spec != request.oldObject.spec
+
+changed if request.object.metadata.labels != request.oldObject.metadata.labels
+
+changed if request.object.metadata.annotations != request.oldObject.metadata.annotations
