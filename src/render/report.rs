@@ -10,7 +10,7 @@ use crate::auditor::summary::{Ranking, Summary, UnlockStory, Write};
 use crate::auditor::verify::Integrity;
 
 const TOP: usize = 8;
-const MOST_BLOCKABLE: usize = 25;
+const MOST_BLOCKABLE: usize = 15;
 const LONGEST_VALUE: usize = 240;
 const SCRIPT: &str = include_str!("report/search.js");
 
@@ -93,7 +93,7 @@ fn blockable(summary: &Summary) -> Markup {
                 p.quiet { "Nothing that went through." }
             } @else {
                 table {
-                    tr { th { "Who" } th { "On objects of" } th.number { "Writes" } }
+                    tr { th { "Who (the top " (MOST_BLOCKABLE) ")" } th { "On objects of" } th.number { "Writes" } }
                     @for ((user, manager), count) in summary.blockable.top(MOST_BLOCKABLE) {
                         tr { td { (printable(user)) } td { (printable(manager)) } td.number { (count) } }
                     }

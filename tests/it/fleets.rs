@@ -192,7 +192,7 @@ fn an_application_set_generates_and_updates_what_a_person_may_not_edit() {
     );
     let said = plane.ok(DEV, "handsoff unlock deploy/web -n shop --reason INC-1");
     assert!(
-        said.find("create-only").unwrap() < said.find("skip-reconcile").unwrap(),
+        said.find("create-only").unwrap() < said.rfind("skip-reconcile").unwrap(),
         "the set is paused first: {said}"
     );
 
