@@ -154,6 +154,14 @@ fn is_among(names: Names, name: &str) -> bool {
     })
 }
 
+/// Whether a field manager is one of `tools`, or a part of one, as `kubectl-edit` is.
+pub fn is_of_tools(field_manager: &str, tools: &[&str]) -> bool {
+    tools
+        .iter()
+        .filter_map(|tool| field_manager.strip_prefix(tool))
+        .any(|rest| rest.is_empty() || rest.starts_with('-'))
+}
+
 fn is_listed(patterns: &[String], user: &User) -> bool {
     patterns.iter().any(|pattern| match pattern.strip_prefix("group:") {
         Some(pattern) => user.groups.iter().any(|group| glob(pattern, group)),

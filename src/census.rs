@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::actor::is_of_tools;
 use crate::decision::{Judge, Reason};
 use crate::gitops::Manager;
 use crate::json::Node;
@@ -96,9 +97,7 @@ fn editors(metadata: Node<'_>) -> Vec<String> {
     let is_an_edit = |entry: &Node<'_>| {
         let (tool, fields) = (entry.get("manager").text(), entry.get("fieldsV1").raw());
         let is_operation = tool == "kubectl-rollout" && fields.contains("restartedAt");
-        let is_peoples = PEOPLES_TOOLS
-            .iter()
-            .any(|known| tool.strip_prefix(known).is_some_and(|rest| rest.is_empty() || rest.starts_with('-')));
+        let is_peoples = is_of_tools(&tool, &PEOPLES_TOOLS);
         is_peoples && !is_operation && tool != "kubectl-last-applied" && entry.get("subresource").text() != "status"
     };
     let describe = |entry: Node<'_>| match entry.get("time").string() {

@@ -79,19 +79,15 @@ impl Mirror {
     ) -> Self {
         let (catalog, rediscover, restart_watches) = (watch::Sender::new(None), Notify::new(), Notify::new());
         let mirror = Self { world, cluster, hub: hub.into(), health, journal, catalog, rediscover, restart_watches };
-        for feed in mirror.feeds() {
+        for feed in Feed::of_cluster(hub) {
             mirror.health.require(&component(feed), "not listed yet");
             write(&mirror.world).set_gap(feed, hub, Some(GapReason::NotSynced));
         }
         mirror
     }
 
-    fn feeds(&self) -> Vec<Feed> {
-        if self.hub.is_empty() { Feed::all().collect() } else { Feed::of_hub().collect() }
-    }
-
     async fn run(&self, settings: watch::Receiver<Settings>) {
-        let watches = self.feeds().into_iter().map(|feed| self.follow(feed, settings.clone()));
+        let watches = Feed::of_cluster(&self.hub).into_iter().map(|feed| self.follow(feed, settings.clone()));
         tokio::join!(self.discover(), futures::future::join_all(watches));
     }
 
@@ -138,7 +134,7 @@ impl Mirror {
     /// once its own path says so, and is put back until then. True if any was.
     async fn keep_unconfirmed(&self, catalog: &mut Catalog) -> bool {
         let (before, found) = (self.catalog.borrow().clone().unwrap_or_default(), catalog.kinds.len());
-        for api in self.feeds().into_iter().filter_map(|feed| before.get(feed.kind())) {
+        for api in Feed::of_cluster(&self.hub).into_iter().filter_map(|feed| before.get(feed.kind())) {
             let probe = Query { name: Some("probe"), metadata_only: true, ..Query::default() };
             if catalog.find(&api.group, &api.kind).is_none()
                 && !matches!(self.cluster.list(api, probe, |_| {}).await, Err(Failure::NotFound(_)))

@@ -53,8 +53,7 @@ async fn load_all(
     namespace: &str,
 ) -> Result<(), Failure> {
     let hub = settings.hub_name();
-    let feeds: Vec<_> = if hub.is_empty() { Feed::all().collect() } else { Feed::of_hub().collect() };
-    for feed in feeds.into_iter().filter(|feed| feed.kind() != NAMESPACE) {
+    for feed in Feed::of_cluster(hub).into_iter().filter(|feed| feed.kind() != NAMESPACE) {
         let gap = match catalog.get(feed.kind()) {
             None => catalog.is_partial(feed.kind().group).then_some(GapReason::DiscoveryPartial),
             Some(api) if load(world, cluster, settings, (feed, api), "").await? => None,

@@ -46,6 +46,11 @@ impl Feed {
         managers.map(Self::Managers).chain(gitops::FACT_KINDS.iter().copied().map(Self::Facts))
     }
 
+    /// Of `hub`, or with an empty one, of this cluster.
+    pub fn of_cluster(hub: &str) -> Vec<Self> {
+        if hub.is_empty() { Self::all().collect() } else { Self::of_hub().collect() }
+    }
+
     pub fn of(object: &ObjectRef) -> Option<Self> {
         Self::all().find(|feed| object.is(feed.kind()) && feed.only_name().is_none_or(|name| name == object.name))
     }

@@ -11,7 +11,7 @@ use crate::decision::Reason;
 use crate::policy::Verdict;
 use crate::record::values::MASK;
 use crate::record::{ChangeRecord, DecisionRecord, Op};
-use crate::resource::ObjectRef;
+use crate::resource::{ObjectRef, api_version};
 use crate::review::Operation;
 
 const MOST_EDITS: usize = 2000;
@@ -92,7 +92,7 @@ pub enum Part {
 
 impl Collector {
     pub fn add(&mut self, time: Timestamp, id: &str, cluster: &str, decision: &DecisionRecord) {
-        let situation = decision.situation.unwrap_or(decision.reason);
+        let situation = decision.situation();
         let belongs_in_git = !matches!(
             situation,
             Reason::Operation | Reason::Error | Reason::MemberList | Reason::ForeignSync | Reason::Inherited
@@ -140,7 +140,7 @@ impl Collector {
         }
         let version = if last.request.version.is_empty() { "v1" } else { &last.request.version };
         Ok(Patch {
-            api_version: format!("{}/{version}", object.group).trim_start_matches('/').into(),
+            api_version: api_version(&object.group, version),
             object,
             place: last.place,
             reasons: self.edits.iter().filter_map(|edit| Some(edit.decision.unlock.as_ref()?.reason.clone())).collect(),

@@ -102,7 +102,7 @@ pub fn action(record: &DecisionRecord, policy: &Policy) -> Result<Verdict, Doubt
 }
 
 fn situation(record: &DecisionRecord, policy: &Policy) -> Result<Reason, Doubt> {
-    let recorded = record.situation.unwrap_or(record.reason);
+    let recorded = record.situation();
     if recorded < Reason::IgnoredFields || record.changes.is_empty() {
         return Ok(recorded);
     }
@@ -131,8 +131,7 @@ fn situation(record: &DecisionRecord, policy: &Policy) -> Result<Reason, Doubt> 
 /// A rule that may or may not match is no obstacle, if the mode comes out the same either way.
 fn mode(record: &DecisionRecord, policy: &Policy) -> Result<Mode, Doubt> {
     let object = &record.object.reference;
-    let reaches_others =
-        matches!(record.situation.unwrap_or(record.reason), Reason::ContainsManaged | Reason::LowersMode);
+    let reaches_others = matches!(record.situation(), Reason::ContainsManaged | Reason::LowersMode);
     let is_contested = record.manager.is_none() && record.state < State::Unknown;
     let placement = Placement {
         group: &object.group,

@@ -50,10 +50,6 @@ pub enum GapReason {
 }
 
 impl Gap {
-    pub fn everywhere(kind: Kind, reason: GapReason) -> Self {
-        Self { group: kind.group, kind: kind.kind, namespace: String::new(), hub: String::new(), reason }
-    }
-
     pub(super) fn covers(&self, manager: &ObjectRef) -> bool {
         manager.is(Kind { group: self.group, kind: self.kind })
             && (self.namespace.is_empty() || self.namespace == manager.namespace)
@@ -317,9 +313,10 @@ impl<P> Index<P> {
 
     pub fn set_gap(&mut self, kind: Kind, hub: &str, reason: Option<GapReason>) {
         match reason {
-            Some(reason) => {
-                self.gaps.insert((hub.into(), kind), Gap { hub: hub.into(), ..Gap::everywhere(kind, reason) })
-            }
+            Some(reason) => self.gaps.insert(
+                (hub.into(), kind),
+                Gap { group: kind.group, kind: kind.kind, namespace: String::new(), hub: hub.into(), reason },
+            ),
             None => self.gaps.remove(&(hub.into(), kind)),
         };
     }

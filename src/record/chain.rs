@@ -26,7 +26,7 @@ pub fn canonical(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// `serde_json` writes strings and small integers as the RFC wants them, so those are copied and only keys are sorted.
-/// The library's own serializer took a third of a decision's time. A test holds the two equal.
+/// That spares the library's serializer, which buffers every field. A test holds the two equal.
 fn canonical_text(raw: &RawValue) -> Vec<u8> {
     fn write(node: Node<'_>, text: &mut Vec<u8>) {
         let raw = node.raw();

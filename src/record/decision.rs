@@ -179,6 +179,11 @@ impl DecisionRecord {
         record
     }
 
+    /// The row of the verdict table that matched, whatever lowered it.
+    pub fn situation(&self) -> Reason {
+        self.situation.unwrap_or(self.reason)
+    }
+
     /// How many writes it stands for.
     pub fn writes(&self) -> u64 {
         self.count.unwrap_or(1).min(u32::MAX.into())

@@ -10,8 +10,8 @@ use crate::cluster::{Cluster, built_in};
 use crate::policy::Verdict;
 use crate::record::DecisionRecord;
 use crate::render::word;
-use crate::resource::ObjectRef;
 use crate::resource::catalog::Scope;
+use crate::resource::{ObjectRef, api_version};
 
 const QUIET_PER_OBJECT: Duration = Duration::from_mins(5);
 const PAUSE_BETWEEN_EVENTS: Duration = Duration::from_millis(200);
@@ -52,8 +52,7 @@ impl Events {
         } else {
             ("HandEditWarned", "allowed with a warning")
         };
-        let version = &record.request.version;
-        let api_version = if object.group.is_empty() { version.clone() } else { format!("{}/{version}", object.group) };
+        let api_version = api_version(&object.group, &record.request.version);
         let now = format!("{:.0}", jiff::Timestamp::now());
         place.send(json!({
             "metadata": {"name": format!("handsoff.{id}"), "namespace": if object.namespace.is_empty() { "default" } else { &object.namespace }},

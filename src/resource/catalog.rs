@@ -89,7 +89,7 @@ impl ApiKind {
     }
 
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+        super::api_version(&self.group, &self.version)
     }
 
     /// `namespace` for a namespaced kind, else nothing.

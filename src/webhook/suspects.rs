@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::actor::Class;
+use crate::actor::{Class, is_of_tools};
 use crate::gitops;
 use crate::health::Hint;
 use crate::record::DecisionRecord;
@@ -35,9 +35,7 @@ impl Suspects {
     pub fn observe(&mut self, record: &DecisionRecord, now: Timestamp) {
         let (username, class, field_manager) =
             (&record.actor.username, record.actor.class, &record.request.field_manager);
-        let is_peoples_tool = PEOPLES_TOOLS
-            .iter()
-            .any(|tool| field_manager.strip_prefix(tool).is_some_and(|rest| rest.is_empty() || rest.starts_with('-')));
+        let is_peoples_tool = is_of_tools(field_manager, &PEOPLES_TOOLS);
         // Most controllers name no field manager in their requests, but neither does `kubectl scale` or any delete.
         let is_nameless_update =
             field_manager.is_empty() && !record.changes.is_empty() && record.request.subresource.is_empty();
