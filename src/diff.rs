@@ -167,8 +167,16 @@ impl<'a> Walk<'a> {
     }
 
     fn fields(&mut self, old: Node<'a>, new: Node<'a>) {
-        let tagged = |node: Node<'a>, is_new| node.fields().map(move |(name, value)| (name, is_new, value));
-        let mut fields: Vec<_> = tagged(old, false).chain(tagged(new, true)).collect();
+        let (mut olds, mut news, mut fields) = (old.entries(), new.entries(), Vec::new());
+        // Both mostly have the same fields in the same order, so few are left to be matched by name.
+        while let pair @ ([Some(_), _] | [_, Some(_)]) = [olds.next(), news.next()] {
+            let [before, after] = pair.map(|field| field.map(|(key, value)| (value.raw(), key.raw())));
+            if before != after {
+                let sides = pair.into_iter().zip([false, true]);
+                fields
+                    .extend(sides.filter_map(|(field, is_new)| field.map(|(key, value)| (key.text(), is_new, value))));
+            }
+        }
         fields.sort_by(|left, right| left.0.cmp(&right.0));
         for same_name in fields.chunk_by(|left, right| left.0 == right.0) {
             let side = |wanted| same_name.iter().find(|field| field.1 == wanted).map_or(Node::ABSENT, |field| field.2);

@@ -49,7 +49,8 @@ impl Dump {
             .map(|rest| rest.trim_start_matches(['{', ' ', '\t', '\r', '\n']));
         if opening.is_some_and(|rest| rest.starts_with('"')) {
             for (position, raw) in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().enumerate() {
-                self.add_document(Document::borrowed(raw.map_err(DumpError::Json)?).root(), position + 1)?;
+                let document = Document::parse(raw.map_err(DumpError::Json)?.get()).unwrap_or_default();
+                self.add_document(document.root(), position + 1)?;
             }
         } else {
             for (position, value) in yaml::documents(text).map_err(DumpError::Yaml)?.iter().enumerate() {

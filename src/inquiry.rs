@@ -56,6 +56,8 @@ pub struct Round<'a> {
     user: &'a User,
     replies: &'a HashMap<Question, Reply>,
     open: RefCell<Vec<Question>>,
+    /// The advice asks about the same manager several times over.
+    last_access: RefCell<Option<(ObjectRef, Access)>>,
     is_last: bool,
 }
 
@@ -83,11 +85,16 @@ impl Lookups for Round<'_> {
     }
 
     fn access(&self, object: &ObjectRef) -> Access {
+        if let Some((_, access)) = self.last_access.borrow().as_ref().filter(|(last, _)| last == object) {
+            return *access;
+        }
         let user = self.inquirer.hashers.each_ref().map(|hasher| hasher.hash_one(self.user));
-        match self.ask(Question::Access(object.clone(), user)) {
+        let access = match self.ask(Question::Access(object.clone(), user)) {
             Some(Reply::Access(access)) => access,
             _ => Access::Undecided,
-        }
+        };
+        self.last_access.replace(Some((object.clone(), access)));
+        access
     }
 
     fn unlocks(&self, namespace: &str) -> Option<Vec<Unlock>> {
@@ -139,8 +146,8 @@ impl Inquirer {
         let (mut replies, mut is_last) = (HashMap::new(), false);
         loop {
             let (open, catalog) = {
-                let (world, round) =
-                    (world(), Round { inquirer: self, user, replies: &replies, open: RefCell::default(), is_last });
+                let (world, open, last_access) = (world(), RefCell::default(), RefCell::default());
+                let round = Round { inquirer: self, user, replies: &replies, open, last_access, is_last };
                 let result = core(&world, &round);
                 if round.is_settled() {
                     return result;

@@ -5,116 +5,39 @@
 //! recursive parser accepts. Reading is lenient by design. A field that is missing, null or of another type
 //! reads as absent, so one odd object never fails a whole list.
 
+mod scan;
+
 use std::borrow::Cow;
 
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
-/// Both are more than the API server accepts: 3 MiB in a request, and 10,000 levels.
-const MOST_VALUES: usize = 2_000_000;
-const DEEPEST: usize = 10_100;
+use self::scan::Token;
+pub use self::scan::{Flaw, Limits};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Excess {
-    #[error("an object holds more than 2,000,000 keys and values")]
-    Values,
-    #[error("an object nests deeper than 10,100 levels")]
-    Depth,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Token {
-    start: u32,
-    end: u32,
-    /// The first token that is not part of this value.
-    next: u32,
-    escaped: bool,
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Document<'a> {
-    raw: Cow<'a, RawValue>,
+    text: Cow<'a, str>,
     tokens: Vec<Token>,
 }
 
 impl<'a> Document<'a> {
-    pub fn borrowed(raw: &'a RawValue) -> Self {
-        Self { tokens: tokenize_all(raw), raw: Cow::Borrowed(raw) }
+    pub fn parse(text: impl Into<Cow<'a, str>>) -> Option<Self> {
+        Self::bounded(text, Limits { values: usize::MAX, depth: usize::MAX }).ok()
     }
 
     /// For text from outside, whose index could otherwise take many times its own size.
-    pub fn bounded(raw: &'a RawValue) -> Result<Self, Excess> {
-        Ok(Self { tokens: tokenize(raw.get().as_bytes(), MOST_VALUES, DEEPEST)?, raw: Cow::Borrowed(raw) })
+    pub fn bounded(text: impl Into<Cow<'a, str>>, limits: Limits) -> Result<Self, Flaw> {
+        let text = text.into();
+        Ok(Self { tokens: scan::tokens(&text, limits)?, text })
+    }
+
+    pub fn from_value(value: &Value) -> Self {
+        Self::parse(value.to_string()).unwrap_or_default()
     }
 
     pub fn root(&self) -> Node<'_> {
         Node { document: Some(self), index: 0 }
     }
-}
-
-impl Document<'static> {
-    pub fn owned(raw: Box<RawValue>) -> Self {
-        Self { tokens: tokenize_all(&raw), raw: Cow::Owned(raw) }
-    }
-
-    pub fn parse(text: String) -> Option<Self> {
-        RawValue::from_string(text).ok().map(Self::owned)
-    }
-
-    pub fn from_value(value: &Value) -> Self {
-        Self::owned(serde_json::value::to_raw_value(value).unwrap_or_default())
-    }
-}
-
-fn tokenize_all(raw: &RawValue) -> Vec<Token> {
-    tokenize(raw.get().as_bytes(), usize::MAX, usize::MAX).unwrap_or_default()
-}
-
-/// `text` is valid JSON, which `RawValue` guarantees, so this only has to find the boundaries.
-#[expect(clippy::cast_possible_truncation, reason = "the length is checked first")]
-fn tokenize(text: &[u8], most_values: usize, deepest: usize) -> Result<Vec<Token>, Excess> {
-    if u32::try_from(text.len()).is_err() {
-        return Err(Excess::Values);
-    }
-    let mut tokens = Vec::with_capacity((text.len() / 6).min(4096));
-    let mut open = Vec::new();
-    let mut at = 0;
-    while let Some(&byte) = text.get(at) {
-        let start = at;
-        let mut escaped = false;
-        at += 1;
-        match byte {
-            b'{' | b'[' if open.len() == deepest => return Err(Excess::Depth),
-            b'{' | b'[' => open.push(tokens.len()),
-            b'}' | b']' => {
-                let next = tokens.len() as u32;
-                if let Some(token) = open.pop().and_then(|index| tokens.get_mut(index)) {
-                    *token = Token { end: at as u32, next, ..*token };
-                }
-                continue;
-            }
-            b',' | b':' | b' ' | b'\t' | b'\r' | b'\n' => continue,
-            b'"' => {
-                while let Some(&inner) = text.get(at) {
-                    at += 1;
-                    match inner {
-                        b'"' => break,
-                        b'\\' => (escaped, at) = (true, at + 1),
-                        _ => {}
-                    }
-                }
-            }
-            _ => {
-                while text.get(at).is_some_and(|inner| !matches!(inner, b',' | b'}' | b']') && *inner > b' ') {
-                    at += 1;
-                }
-            }
-        }
-        if tokens.len() == most_values {
-            return Err(Excess::Values);
-        }
-        tokens.push(Token { start: start as u32, end: at as u32, next: tokens.len() as u32 + 1, escaped });
-    }
-    Ok(tokens)
 }
 
 /// One value of a [`Document`], or nothing. Null and missing are the same thing: absent.
@@ -131,13 +54,14 @@ impl<'a> Node<'a> {
         self.document?.tokens.get(self.index as usize).copied()
     }
 
+    /// Where the value lies in the document's text.
+    pub fn span(self) -> Option<std::ops::Range<usize>> {
+        self.token().map(|token| token.start as usize..token.end as usize)
+    }
+
     /// The value's JSON text.
     pub fn raw(self) -> &'a str {
-        let text = self
-            .document
-            .zip(self.token())
-            .and_then(|(document, token)| document.raw.get().get(token.start as usize..token.end as usize));
-        text.unwrap_or("null")
+        self.document.and_then(|document| document.text.get(self.span()?)).unwrap_or("null")
     }
 
     pub fn is_absent(self) -> bool {
@@ -243,7 +167,7 @@ impl std::fmt::Debug for Node<'_> {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use serde_json::json;
+    use serde_json::{json, value::RawValue};
 
     use super::*;
 
@@ -278,6 +202,35 @@ pub(crate) mod tests {
                 assert_eq!(rebuild(Document::parse(text).unwrap().root()), value);
             }
         }
+    }
+
+    #[test]
+    fn accepts_exactly_what_serde_json_accepts() {
+        const PIECES: [&str; 30] = [
+            "{", "}", "[", "]", ",", ":", "\"", "\\", "\\u", "00e9", "\\ud800", "0", "1", "-", "+", ".", "e", "E",
+            "true", "nul", "l", " ", "\n", "\0", "\u{1f}", "\u{7f}", "é", "/", "eight by", "",
+        ];
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut verdicts = [0; 2];
+        for turn in 0..60_000 {
+            let mut text = if turn % 2 == 0 { random_value(&mut random, 3).to_string() } else { String::new() };
+            for _ in 0..random.u8(1..6) {
+                let [start, end] = [random.usize(..=text.len()), random.usize(..2)];
+                let [start, end] = [start, start + end].map(|at| text.floor_char_boundary(at));
+                text.replace_range(start..end, random.choice(PIECES).unwrap());
+            }
+            let expected = serde_json::from_str::<&RawValue>(&text).ok();
+            let document = Document::parse(&text);
+            assert_eq!(document.as_ref().map(|it| it.root().raw()), expected.map(RawValue::get), "{text:?}");
+            verdicts[usize::from(expected.is_some())] += 1;
+        }
+        assert!(verdicts.iter().all(|&count| count > 3000), "{verdicts:?}");
+    }
+
+    #[test]
+    fn a_limit_is_the_most_that_passes() {
+        let flaw = |values, depth| Document::bounded(r#"{"a":[1]}"#, Limits { values, depth }).err();
+        assert_eq!([flaw(4, 2), flaw(3, 2), flaw(4, 1)], [None, Some(Flaw::Values(3)), Some(Flaw::Depth(1))]);
     }
 
     #[test]

@@ -1,10 +1,15 @@
-//! AdmissionReview in and out. The objects stay unparsed text until a decision needs them.
+//! AdmissionReview in and out. The objects stay text, and are indexed only when a decision needs them.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+
+use crate::json::{Document, Flaw, Limits, Node};
+
+/// Both are more than the API server accepts: two objects of 3 MiB, and 10,000 levels.
+const LIMITS: Limits = Limits { values: 3_200_000, depth: 10_100 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
@@ -15,6 +20,7 @@ pub enum Operation {
     Connect,
 }
 
+/// All that a review says beside its objects.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request<'a> {
@@ -33,10 +39,6 @@ pub struct Request<'a> {
     pub namespace: Cow<'a, str>,
     pub operation: Operation,
     pub user_info: User,
-    #[serde(borrow, default)]
-    pub object: Option<&'a RawValue>,
-    #[serde(borrow, default)]
-    pub old_object: Option<&'a RawValue>,
     #[serde(default)]
     pub dry_run: Option<bool>,
     #[serde(borrow, default)]
@@ -90,16 +92,56 @@ pub enum ReviewError {
     Missing(String),
     #[error("the body is not an AdmissionReview: the field at line {0}, column {1} has a wrong type or value")]
     Wrong(usize, usize),
+    #[error("the body is not UTF-8")]
+    Encoding,
+}
+
+/// The text of a review, which is scanned once for both the request and its objects.
+pub struct Review<'a> {
+    text: &'a str,
+    document: OnceLock<Result<Document<'a>, Flaw>>,
+    without_objects: OnceLock<String>,
+}
+
+impl<'a> Review<'a> {
+    pub fn new(body: &'a [u8]) -> Result<Self, ReviewError> {
+        let text = str::from_utf8(body).map_err(|_| ReviewError::Encoding)?;
+        Ok(Self { text, document: OnceLock::new(), without_objects: OnceLock::new() })
+    }
+
+    /// The old and the new one.
+    pub fn objects(&self) -> Result<[Node<'_>; 2], Flaw> {
+        let document = self.document.get_or_init(|| Document::bounded(self.text, LIMITS));
+        let request = document.as_ref().map_err(|flaw| *flaw)?.root().get("request");
+        Ok(["oldObject", "object"].map(|field| request.get(field)))
+    }
+
+    pub fn request(&self) -> Result<Request<'_>, ReviewError> {
+        let cut_out = |objects: [Node<'_>; 2]| {
+            let mut spans = objects.map(Node::span);
+            spans.sort_by_key(|span| span.as_ref().map(|span| span.start));
+            let (mut rest, mut from) = (String::with_capacity(1024), 0);
+            for span in spans.into_iter().flatten() {
+                rest.extend([&self.text[from..span.start], "0"]);
+                from = span.end;
+            }
+            rest + &self.text[from..]
+        };
+        let rest = self.objects().ok().map(|objects| self.without_objects.get_or_init(|| cut_out(objects)));
+        // An error is to name a place in the text as it was sent.
+        rest.and_then(|rest| Request::parse(rest.as_bytes()).ok())
+            .map_or_else(|| Request::parse(self.text.as_bytes()), Ok)
+    }
 }
 
 impl<'a> Request<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, ReviewError> {
         #[derive(Deserialize)]
-        struct Review<'a> {
+        struct Envelope<'a> {
             #[serde(borrow)]
             request: Request<'a>,
         }
-        serde_json::from_slice::<Review<'_>>(body).map(|review| review.request).map_err(|error| {
+        serde_json::from_slice::<Envelope<'_>>(body).map(|review| review.request).map_err(|error| {
             // serde's own text quotes the offending value, except when a field is missing.
             match error.to_string().split_once(" at line ") {
                 _ if !error.is_data() => ReviewError::Syntax(error.line(), error.column()),
@@ -172,12 +214,14 @@ impl<'a> Response<'a> {
     pub fn to_body(&self) -> Vec<u8> {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
-        struct Review<'a> {
+        struct Envelope<'a> {
             api_version: &'static str,
             kind: &'static str,
             response: &'a Response<'a>,
         }
-        let review = Review { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response: self };
-        serde_json::to_vec(&review).unwrap_or_default()
+        let review = Envelope { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response: self };
+        let mut body = Vec::with_capacity(1024);
+        let _ = serde_json::to_writer(&mut body, &review);
+        body
     }
 }

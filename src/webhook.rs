@@ -21,9 +21,9 @@ use self::suspects::Suspects;
 use crate::actor::{self, Class};
 use crate::audit::journal::{Journal, new_id};
 use crate::decision::{Advice, Decision, Edit, Judge, Objects};
-use crate::http::intake::Intake;
+use crate::http::intake::{self, Intake};
 use crate::inquiry::{Inquirer, Round};
-use crate::json::Excess;
+use crate::json::Node;
 use crate::metrics::{Metrics, Outcome, Word};
 use crate::mirror::Mirror;
 use crate::ownership::Viewer;
@@ -37,7 +37,7 @@ use crate::render::message::{Message, place_text};
 use crate::render::word;
 use crate::replica::events::Events;
 use crate::resource::ObjectRef;
-use crate::review::{Request, Response};
+use crate::review::{Request, Response, Review, ReviewError};
 use crate::sync::lock;
 use crate::world::World;
 
@@ -112,19 +112,25 @@ impl Webhook {
         {
             return pass(&request);
         }
-        let request = Request::parse(&body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+        let malformed = |error: ReviewError| (StatusCode::BAD_REQUEST, error.to_string());
+        let review = Review::new(&body).map_err(malformed)?;
+        // A large review is indexed only in its turn, which a controller should not have to wait for.
+        let request =
+            if intake::is_large(&body) { Request::parse(&body) } else { review.request() }.map_err(malformed)?;
         let class = classify(&request, request.is_from_kubectl());
         if class.passes() {
             return pass(&request);
         }
         self.metrics.reviews.inc();
         let _turn = self.intake.turn_to_judge(&body).await;
+        let objects = review
+            .objects()
+            .map_err(|flaw| (StatusCode::PAYLOAD_TOO_LARGE, format!("the review is too large: {flaw}")))?;
         let loaded = self.policy.current.load_full();
         // Boxed, so that the controllers' requests above do not carry this state around.
-        let judged =
-            AssertUnwindSafe(Box::pin(self.judge(&request, &loaded, began + inquiry_time(uri)))).catch_unwind().await;
-        let response = judged.unwrap_or_else(|_| Ok(self.let_through(&request, class, &loaded)));
-        let response = response.map_err(|excess| (StatusCode::PAYLOAD_TOO_LARGE, excess.to_string()))?;
+        let judged = Box::pin(self.judge(&request, objects, &loaded, began + inquiry_time(uri)));
+        let judged = AssertUnwindSafe(judged).catch_unwind().await;
+        let response = judged.unwrap_or_else(|_| self.let_through(&request, class, &loaded));
         self.metrics.review_seconds.observe(began.elapsed().as_secs_f64());
         Ok(response.to_body())
     }
@@ -132,14 +138,15 @@ impl Webhook {
     async fn judge<'a>(
         &self,
         request: &'a Request<'_>,
+        objects: [Node<'_>; 2],
         loaded: &Loaded,
         deadline: Instant,
-    ) -> Result<Response<'a>, Excess> {
+    ) -> Response<'a> {
         let Loaded { policy, settings, .. } = loaded;
-        let objects = Objects::of(request)?;
+        let objects = Objects::of(request, objects);
         let edit = Edit::new(request, &objects);
         if crate::unlock::is_unlock(&request.kind.group, &request.kind.kind) {
-            return Ok(self.admit_unlock(request, &edit, policy, deadline).await);
+            return self.admit_unlock(request, &edit, policy, deadline).await;
         }
         let now = Timestamp::now();
         let rule = |world: &World, round: &Round<'_>| {
@@ -156,7 +163,7 @@ impl Webhook {
         let Some(Ruling { decision, advice, place }) =
             self.inquirer.settle(|| self.mirror.world(), &request.user_info, deadline, rule).await
         else {
-            return Ok(Response::allow(&request.uid));
+            return Response::allow(&request.uid);
         };
         let ring = self.ring.load();
         let keep = Keeping { values: policy.audit.values, ring: ring.as_deref() };
@@ -174,7 +181,7 @@ impl Webhook {
         response
             .audit_annotations
             .extend(id.map(|id| ("id", id)).into_iter().chain([("action", word(decision.action()))]));
-        Ok(response)
+        response
     }
 
     /// The id under which the decision stands in the journal, unless it could not be kept.

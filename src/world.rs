@@ -128,7 +128,7 @@ pub struct World {
 impl World {
     pub fn upsert(&mut self, digest: Digest) {
         match digest {
-            Digest::Manager(manager) => self.index.upsert(*manager),
+            Digest::Manager(manager) => self.index.upsert(manager),
             Digest::Fact(reference, fact) => drop(self.facts.insert(reference, fact)),
             Digest::Unlock(unlock) => drop(self.unlocks.insert(unlock.reference.clone(), *unlock)),
             Digest::NotOurs(reference) => self.index.remove(&reference),

@@ -45,7 +45,7 @@ impl ApiAudit {
     pub fn add(&mut self, line: &str) {
         self.events += u64::from(line.contains("audit.k8s.io"));
         let event = line.find('{').filter(|_| line.contains(WEBHOOK));
-        let Some(document) = event.and_then(|start| Document::parse(line[start..].into())) else { return };
+        let Some(document) = event.and_then(|start| Document::parse(&line[start..])) else { return };
         let event = document.root();
         if event.get("stage").text() != "ResponseComplete" || event.get("requestURI").text().contains("dryRun=") {
             return;

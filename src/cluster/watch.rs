@@ -21,23 +21,31 @@ pub enum Event<'a> {
     Deleted(Node<'a>),
 }
 
+/// Keeps no index, since a page of indexes would take several times the page.
 #[derive(Clone)]
 struct Unparsed<const METADATA_ONLY: bool> {
+    text: Box<RawValue>,
     metadata: ObjectMeta,
-    document: std::sync::Arc<Document<'static>>,
+}
+
+impl<const METADATA_ONLY: bool> Unparsed<METADATA_ONLY> {
+    fn document(&self) -> Document<'_> {
+        Document::parse(self.text.get()).unwrap_or_default()
+    }
 }
 
 impl<const METADATA_ONLY: bool> std::fmt::Debug for Unparsed<METADATA_ONLY> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.document.root().fmt(formatter)
+        write!(formatter, "Unparsed({} bytes)", self.text.get().len())
     }
 }
 
 impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Unparsed<METADATA_ONLY> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let document = Document::owned(Box::<RawValue>::deserialize(deserializer)?);
-        let resource_version = Some(document.root().at("metadata.resourceVersion").to_text());
-        Ok(Self { metadata: ObjectMeta { resource_version, ..ObjectMeta::default() }, document: document.into() })
+        let mut object = Self { text: Deserialize::deserialize(deserializer)?, metadata: ObjectMeta::default() };
+        let version = object.document().root().at("metadata.resourceVersion").to_text();
+        object.metadata.resource_version = Some(version);
+        Ok(object)
     }
 }
 
@@ -103,13 +111,13 @@ impl Cluster {
                     is_listing = true;
                     on_event(Event::ListBegins);
                 }
-                Some(Ok(watcher::Event::InitApply(object))) => on_event(Event::Listed(object.document.root())),
+                Some(Ok(watcher::Event::InitApply(object))) => on_event(Event::Listed(object.document().root())),
                 Some(Ok(watcher::Event::InitDone)) => {
                     is_listing = false;
                     on_event(Event::ListEnds);
                 }
-                Some(Ok(watcher::Event::Apply(object))) => on_event(Event::Applied(object.document.root())),
-                Some(Ok(watcher::Event::Delete(object))) => on_event(Event::Deleted(object.document.root())),
+                Some(Ok(watcher::Event::Apply(object))) => on_event(Event::Applied(object.document().root())),
+                Some(Ok(watcher::Event::Delete(object))) => on_event(Event::Deleted(object.document().root())),
                 Some(Err(watcher::Error::WatchError(status))) if status.code == 410 => {
                     tracing::info!(kind = api.kind, "the watch has expired, and the kind is listed again");
                 }

@@ -3,31 +3,31 @@
 use serde_json::json;
 
 use crate::diff::{Changes, Extent};
-use crate::json::{Document, Excess, Node};
+use crate::json::{Document, Node};
 use crate::resource::catalog::Catalog;
 use crate::resource::{NAMESPACE, ObjectRef};
 use crate::review::{Operation, Request};
 
 /// The old and the new object.
-#[derive(Default)]
-pub struct Objects<'a>([Option<Document<'a>>; 2]);
+pub enum Objects<'a> {
+    Sent([Node<'a>; 2]),
+    /// A Scale leaves out `replicas: 0`, and of its metadata only the parent's UID and version mean anything.
+    Scales([Document<'static>; 2]),
+}
 
 impl<'a> Objects<'a> {
-    pub fn of(request: &Request<'a>) -> Result<Self, Excess> {
-        let open = |raw: Option<_>| raw.map(Document::bounded).transpose();
-        let documents = [open(request.old_object)?, open(request.object)?];
+    pub fn of(request: &Request<'_>, sent: [Node<'a>; 2]) -> Self {
         if request.sub_resource != "scale" {
-            return Ok(Self(documents));
+            return Self::Sent(sent);
         }
-        // A Scale leaves out `replicas: 0`, and of its metadata only the parent's UID and version mean anything.
-        Ok(Self(documents.map(|scale| {
-            let scale = scale.as_ref()?.root();
+        let restated = |scale: Node<'_>| {
             let replicas = scale.at("spec.replicas").raw().parse::<i64>().unwrap_or(0);
             let [uid, version] = ["uid", "resourceVersion"].map(|field| scale.get("metadata").get(field).text());
-            Some(Document::from_value(
+            Document::from_value(
                 &json!({"metadata": {"uid": uid, "resourceVersion": version}, "spec": {"replicas": replicas}}),
-            ))
-        })))
+            )
+        };
+        Self::Scales(sent.map(|scale| if scale.is_present() { restated(scale) } else { Document::default() }))
     }
 }
 
@@ -43,7 +43,10 @@ pub struct Edit<'a> {
 
 impl<'a> Edit<'a> {
     pub fn new(request: &'a Request<'a>, objects: &'a Objects<'a>) -> Self {
-        let [old, new] = objects.0.each_ref().map(|document| document.as_ref().map_or(Node::ABSENT, Document::root));
+        let [old, new] = match objects {
+            Objects::Sent(nodes) => *nodes,
+            Objects::Scales(documents) => documents.each_ref().map(Document::root),
+        };
         let changes = match (request.operation, &*request.sub_resource) {
             (Operation::Update, "status") => Changes::between(old, new, Extent::LabelsAndAnnotations),
             (Operation::Update, _) => Changes::between(old, new, Extent::Object),

@@ -1,11 +1,10 @@
 //! What an edit would get, found by judging a made-up one.
 
 use serde::Serialize;
-use serde_json::value::RawValue;
 
 use super::{Edit, Judge, Objects, Reason, Whereabouts};
 use crate::actor::{self, Class};
-use crate::json::Node;
+use crate::json::{Document, Node};
 use crate::ownership::Viewer;
 use crate::policy::{Mode, Verdict};
 use crate::resource::ObjectRef;
@@ -27,9 +26,8 @@ pub struct Prospect {
 impl Judge<'_> {
     /// For `kubectl edit` by `user`, of a field that no rule ignores.
     pub fn prospect(self, object: &ObjectRef, metadata: Node<'_>, user: &User) -> Prospect {
-        let with_spec = |value: u8| {
-            RawValue::from_string(format!(r#"{{"metadata":{},"spec":{{"edited":{value}}}}}"#, metadata.raw()))
-        };
+        let with_spec =
+            |value: u8| Document::parse(format!(r#"{{"metadata":{},"spec":{{"edited":{value}}}}}"#, metadata.raw()));
         let (old, new) = (with_spec(0).unwrap_or_default(), with_spec(1).unwrap_or_default());
         let request = Request {
             uid: "".into(),
@@ -40,12 +38,10 @@ impl Judge<'_> {
             namespace: (&object.namespace).into(),
             operation: Operation::Update,
             user_info: user.clone(),
-            object: Some(&new),
-            old_object: Some(&old),
             dry_run: Some(true),
             options: Some(Options { field_manager: "kubectl-edit".into(), ..Options::default() }),
         };
-        let objects = Objects::of(&request).unwrap_or_default();
+        let objects = Objects::of(&request, [old.root(), new.root()]);
         let edit = Edit::new(&request, &objects);
         let decision = self.decide(&edit);
         let whereabouts = decision.as_ref().map(|decision| self.whereabouts_of(&edit, decision, Viewer::Unrestricted));

@@ -8,7 +8,7 @@ use crate::dump::Dump;
 use crate::ownership::Access;
 use crate::record::DecisionRecord;
 use crate::render::message::Message;
-use crate::review::Request;
+use crate::review::{Request, Review};
 use crate::world::Found;
 
 /// One Application, `argocd/shop`, and an update of its one member, until a test patches them.
@@ -118,8 +118,9 @@ impl Scene {
         let mut dump = Dump::new(settings.clone());
         dump.add(&json!(self.cluster).to_string()).unwrap();
         let body = json!({"request": self.request}).to_string();
-        let request = Request::parse(body.as_bytes()).unwrap();
-        let objects = Objects::of(&request).unwrap();
+        let review = Review::new(body.as_bytes()).unwrap();
+        let request = review.request().unwrap();
+        let objects = Objects::of(&request, review.objects().unwrap());
         let edit = Edit::new(&request, &objects);
         let judge = Judge {
             world: &dump.world,
@@ -325,8 +326,10 @@ fn a_damaged_review_is_judged_or_refused_without_an_echo() {
         *request.pointer_mut(random.choice(pointers).unwrap()).unwrap() =
             if random.bool() { json!([["CANARY"]]) } else { crate::json::tests::random_value(&mut random, 3) };
         let body = json!({"request": request}).to_string();
-        assert!(Request::parse(&body.as_bytes()[..random.usize(..body.len())]).is_err());
-        if let Err(error) = Request::parse(body.as_bytes()) {
+        let error_in = |body: &[u8]| Review::new(body).and_then(|review| review.request().map(drop)).err();
+        assert!(error_in(&body.as_bytes()[..random.usize(..body.len())]).is_some());
+        assert_eq!(error_in(body.as_bytes()), Request::parse(body.as_bytes()).err());
+        if let Some(error) = error_in(body.as_bytes()) {
             assert!(!error.to_string().contains("CANARY"), "{error}");
             refused += 1;
         } else if let Some(heard) = (Scene { request, cluster: scene.cluster.clone(), ring: None, ..scene }).hear() {

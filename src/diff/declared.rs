@@ -8,7 +8,7 @@ use crate::resource::LAST_APPLIED;
 /// What a manager last applied to an object.
 pub enum Declared<'a> {
     /// Preferred: under client-side apply the manager's field set also holds every defaulted field.
-    LastApplied(Document<'static>),
+    LastApplied(Document<'a>),
     FieldSets(Vec<Node<'a>>),
     Unknown,
 }
@@ -16,7 +16,7 @@ pub enum Declared<'a> {
 impl<'a> Declared<'a> {
     pub fn read(metadata: Node<'a>, field_managers: &[&str]) -> Self {
         let last_applied = metadata.get("annotations").get(LAST_APPLIED).string();
-        if let Some(document) = last_applied.and_then(|text| Document::parse(text.into_owned())) {
+        if let Some(document) = last_applied.and_then(Document::parse) {
             return Self::LastApplied(document);
         }
         let sets: Vec<_> = field_sets(metadata, |manager| field_managers.contains(&manager)).collect();
@@ -113,7 +113,7 @@ fn in_field_set(set: Node<'_>, steps: &[Step<'_>]) -> bool {
 
 /// Field sets name an item `k:{"name":"web"}` or, in a list of scalars, `v:"value"`.
 fn identifies(key: &str, item: Node<'_>) -> bool {
-    let Some((sort, Some(key))) = key.split_once(':').map(|(sort, key)| (sort, Document::parse(key.into()))) else {
+    let Some((sort, Some(key))) = key.split_once(':').map(|(sort, key)| (sort, Document::parse(key))) else {
         return false;
     };
     match sort {

@@ -199,6 +199,14 @@ fn plain_diff(path: &str, old: &Value, new: &Value) -> BTreeSet<String> {
     old_fields.keys().chain(new_fields.keys()).flat_map(below).collect()
 }
 
+fn with_fields_shuffled(value: &Value, random: &mut fastrand::Rng) -> String {
+    let Some(fields) = value.as_object() else { return value.to_string() };
+    let mut fields: Vec<_> =
+        fields.iter().map(|(key, value)| format!("{}:{}", json!(key), with_fields_shuffled(value, random))).collect();
+    random.shuffle(&mut fields);
+    format!("{{{}}}", fields.join(","))
+}
+
 #[test]
 fn skipping_equal_bytes_finds_what_a_plain_comparison_does() {
     let mut random = fastrand::Rng::with_seed(21);
@@ -207,7 +215,8 @@ fn skipping_equal_bytes_finds_what_a_plain_comparison_does() {
         let mut new = old.clone();
         json_patch::merge(&mut new["spec"], &crate::json::tests::random_value(&mut random, 3));
         // Equal values in other bytes must make no difference.
-        let documents = [old.to_string(), if random.bool() { format!("{new:#}") } else { new.to_string() }];
+        let spellings = [new.to_string(), format!("{new:#}"), with_fields_shuffled(&new, &mut random)];
+        let documents = [old.to_string(), random.choice(spellings).unwrap()];
         let [before, after] = documents.map(|text| Document::parse(text).unwrap());
         let changes = Changes::between(before.root(), after.root(), Extent::Object);
         let down_to_a_list = |change: &Change<'_>| {

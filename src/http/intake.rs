@@ -77,8 +77,12 @@ impl Intake {
     }
 
     pub async fn turn_to_judge(&self, body: &[u8]) -> Option<SemaphorePermit<'_>> {
-        if body.len() > LARGEST_SMALL_REVIEW as usize { self.judging.acquire().await.ok() } else { None }
+        if is_large(body) { self.judging.acquire().await.ok() } else { None }
     }
+}
+
+pub fn is_large(body: &[u8]) -> bool {
+    body.len() > LARGEST_SMALL_REVIEW as usize
 }
 
 /// Into one buffer as it arrives, so that a large body is never held twice.

@@ -74,10 +74,10 @@ pub(super) struct Hit<'a, P> {
 
 #[derive(Debug)]
 pub struct Index<P> {
-    slots: Vec<Option<Manager<P>>>,
+    slots: Vec<Option<Box<Manager<P>>>>,
     free_slots: Vec<u32>,
     /// Ordered by name first, because a claim may give no namespace.
-    by_name: BTreeMap<(String, ObjectRef), u32>,
+    by_name: BTreeMap<Box<str>, u32>,
     postings: HashTable<Posting>,
     /// For each kind (by hash), the namespaces that its entries give. A cluster-scoped object is looked up under
     /// each, since managers leave stray namespaces on such entries.
@@ -113,8 +113,8 @@ fn widen(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
-fn name_key(reference: &ObjectRef) -> (String, ObjectRef) {
-    (reference.name.clone(), reference.clone())
+fn name_key(ObjectRef { group, kind, namespace, name, hub }: &ObjectRef) -> Box<str> {
+    [name.as_str(), group, kind, namespace, hub].join("\0").into()
 }
 
 pub(super) fn is_doubtful(list: &MemberList) -> bool {
@@ -123,7 +123,8 @@ pub(super) fn is_doubtful(list: &MemberList) -> bool {
 
 #[expect(clippy::cast_possible_truncation, reason = "hashes are cut on purpose; counts stay far below 2^32")]
 impl<P> Index<P> {
-    pub fn upsert(&mut self, manager: Manager<P>) {
+    pub fn upsert(&mut self, manager: impl Into<Box<Manager<P>>>) {
+        let manager = manager.into();
         let slot = *self.by_name.entry(name_key(&manager.reference)).or_insert_with(|| {
             self.free_slots.pop().unwrap_or_else(|| {
                 self.slots.push(None);
@@ -152,11 +153,11 @@ impl<P> Index<P> {
             self.remove(reference);
         }
         for manager in managers {
-            self.upsert(*manager);
+            self.upsert(manager);
         }
     }
 
-    fn fill(&mut self, slot: u32, new: Option<Manager<P>>) {
+    fn fill(&mut self, slot: u32, new: Option<Box<Manager<P>>>) {
         let old = self.slots[slot as usize].take();
         let (old_list, new_list) = (old.as_ref().map(|old| &old.list), new.as_ref().map(|new| &new.list));
         self.doubtful += usize::from(new_list.is_some_and(is_doubtful));
@@ -170,7 +171,8 @@ impl<P> Index<P> {
                 (0..list.len()).for_each(|position| self.post(list.key(position), slot, position));
             }
         }
-        let link = |manager: &Option<Manager<P>>| Some((manager.as_ref()?.lineage.generator.as_ref()?.0.clone(), slot));
+        let link =
+            |manager: &Option<Box<Manager<P>>>| Some((manager.as_ref()?.lineage.generator.as_ref()?.0.clone(), slot));
         link(&old).map(|link| self.generated.remove(&link));
         self.generated.extend(link(&new));
         self.slots[slot as usize] = new;
@@ -261,7 +263,7 @@ impl<P> Index<P> {
     /// What is on its list, and what it generated.
     pub fn members<'a>(&'a self, manager: &'a Manager<P>) -> impl Iterator<Item = Entry<'a>> {
         let links = self.generated.range((manager.reference.clone(), 0)..=(manager.reference.clone(), u32::MAX));
-        let generated = links.filter_map(|(_, slot)| self.slots[*slot as usize].as_ref());
+        let generated = links.filter_map(|(_, slot)| self.slots[*slot as usize].as_deref());
         let entries = generated.filter(|generated| self.generator_of(generated).is_some()).map(|generated| {
             let ObjectRef { group, kind, namespace, name, .. } = &generated.reference;
             Entry {
@@ -282,7 +284,7 @@ impl<P> Index<P> {
     }
 
     pub fn get(&self, reference: &ObjectRef) -> Option<&Manager<P>> {
-        self.slots[*self.by_name.get(&name_key(reference))? as usize].as_ref()
+        self.slots[*self.by_name.get(&name_key(reference))? as usize].as_deref()
     }
 
     /// The manager that `claimed` names, here or on a hub. One that applies to this cluster comes first.
@@ -294,12 +296,12 @@ impl<P> Index<P> {
     /// The managers that `claimed` names, here or on a hub: with no namespace, any of its kind and name.
     pub fn named(&self, claimed: &ObjectRef) -> impl Iterator<Item = &Manager<P>> {
         let candidates = self.by_name.range(name_key(claimed)..);
-        let named = candidates.take_while(|((_, reference), _)| super::claim::names(claimed, reference));
-        named.filter_map(|(_, &slot)| self.slots[slot as usize].as_ref())
+        let candidates = candidates.filter_map(|(_, &slot)| self.slots[slot as usize].as_deref());
+        candidates.take_while(|manager| super::claim::names(claimed, &manager.reference))
     }
 
     pub fn managers(&self) -> impl Iterator<Item = &Manager<P>> {
-        self.slots.iter().flatten()
+        self.slots.iter().filter_map(Option::as_deref)
     }
 
     pub fn member_count(&self) -> usize {

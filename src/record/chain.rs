@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::value::RawValue;
 
 use super::signing::SigningKey;
 use super::{Body, Record, SCHEMA, bounded};
@@ -22,17 +21,18 @@ pub fn sha256(bytes: &[u8]) -> String {
 
 /// RFC 8785. Hashes and signatures cover this form, so that they survive a shipper that reorders keys.
 pub fn canonical(value: &impl Serialize) -> Vec<u8> {
-    canonical_text(&serde_json::value::to_raw_value(value).unwrap_or_default())
+    canonical_text(&serde_json::to_string(value).unwrap_or_default())
 }
 
 /// `serde_json` writes strings and small integers as the RFC wants them, so those are copied and only keys are sorted.
 /// That spares the library's serializer, which buffers every field. A test holds the two equal.
-fn canonical_text(raw: &RawValue) -> Vec<u8> {
+fn canonical_text(json: &str) -> Vec<u8> {
     fn write(node: Node<'_>, text: &mut Vec<u8>) {
         let raw = node.raw();
         let separate = |position: usize, text: &mut Vec<u8>| text.extend((position > 0).then_some(b','));
         if node.is_object() {
-            let mut fields: Vec<_> = node.entries().map(|(key, value)| (key.text(), key, value)).collect();
+            let mut fields = Vec::with_capacity(24);
+            fields.extend(node.entries().map(|(key, value)| (key.text(), key, value)));
             fields.sort_unstable_by(|left, right| left.0.encode_utf16().cmp(right.0.encode_utf16()));
             text.push(b'{');
             for (position, (_, key, value)) in fields.into_iter().enumerate() {
@@ -55,8 +55,8 @@ fn canonical_text(raw: &RawValue) -> Vec<u8> {
             let _ = serde_json_canonicalizer::to_writer(&node.to_value(), text);
         }
     }
-    let mut text = Vec::with_capacity(raw.get().len());
-    write(Document::borrowed(raw).root(), &mut text);
+    let mut text = Vec::with_capacity(json.len());
+    write(Document::parse(json).unwrap_or_default().root(), &mut text);
     text
 }
 
@@ -93,9 +93,13 @@ impl Record {
 
     /// The record as a line, and the head after it. The caller moves on only once the line is stored.
     pub fn finish(self) -> (Vec<u8>, Head) {
-        let unhashed = serde_json::value::to_raw_value(&self).unwrap_or_default();
-        let hash = sha256(&canonical_text(&unhashed));
-        let line = [unhashed.get().strip_suffix('}').unwrap_or_default(), r#","hash":""#, &hash, "\"}\n"].concat();
-        (line.into(), Head { stream: self.stream, seq: self.seq, hash })
+        let mut line = Vec::with_capacity(2048);
+        let _ = serde_json::to_writer(&mut line, &self);
+        let hash = sha256(&canonical_text(str::from_utf8(&line).unwrap_or_default()));
+        line.pop();
+        for part in [r#","hash":""#, &hash, "\"}\n"] {
+            line.extend_from_slice(part.as_bytes());
+        }
+        (line, Head { stream: self.stream, seq: self.seq, hash })
     }
 }

@@ -159,15 +159,15 @@ fn each_limit_refuses_clearly_and_a_flood_stays_within_the_charts_memory() {
     };
     for (body, expected) in [
         (nested(10_000), "false"),
-        (nested(11_000), "413 an object nests deeper"),
-        (zeros(2_100_000), "413 an object holds more"),
+        (nested(11_000), "413 the review is too large: it nests deeper"),
+        (zeros(3_300_000), "413 the review is too large: it holds more"),
         (with(&format!("\"{}\"", r"\u003c".repeat(3 << 20))), "false"),
         (with(&format!("\"{}\"", "x".repeat(16 << 20))), "413 the review is larger than 16 MiB"),
     ] {
         assert!(outcome(&body).unwrap().starts_with(expected), "{expected}");
     }
 
-    let flood = [zeros(1_500_000), with(&format!("\"{}\"", "x".repeat(15 << 20)))];
+    let flood = [zeros(3_100_000), with(&format!("\"{}\"", "x".repeat(15 << 20)))];
     std::thread::scope(|scope| {
         for body in flood.iter().cycle().take(24) {
             // One that found no room is told so while it is still sending, and may see only the closed connection.
