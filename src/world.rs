@@ -20,7 +20,7 @@ pub enum Feed {
 }
 
 pub enum Digest {
-    Manager(Box<Manager>),
+    Manager(Arc<Manager>),
     Fact(ObjectRef, Fact),
     Unlock(Box<Unlock>),
     /// A hub's manager that applies to some other cluster. Nothing is kept of it.
@@ -83,7 +83,7 @@ impl Feed {
                     ListState::Remote | ListState::Unreadable(Unreadable::NoDestination) if settings.hub.is_some() => {
                         Digest::NotOurs(manager.reference)
                     }
-                    _ => Digest::Manager(Box::new(manager)),
+                    _ => Digest::Manager(Arc::new(manager)),
                 }
             }
             Self::Facts(facts) => Digest::Fact(self.reference(object, settings), (facts.read)(object)),
@@ -157,9 +157,9 @@ impl World {
     /// Makes a digest that is set aside until the end of a relist share what is known already.
     pub fn share_with(&self, digest: &mut Digest) {
         if let Digest::Manager(new) = digest
-            && let Some(known) = self.index.get(&new.reference).filter(|known| known.list == new.list)
+            && let Some(known) = self.index.shared(&new.reference).filter(|known| *known == new)
         {
-            new.list = known.list.clone();
+            *new = Arc::clone(known);
         }
     }
 
@@ -262,6 +262,40 @@ impl World {
                 Ok(ObjectRef::new(&api.group, &api.kind, api.scoped(&child.namespace), &owner.name))
             }
             _ => Err(OwnerState::Unresolvable),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_relist_shares_only_a_manager_that_is_the_same_in_every_part() {
+        let digest = |change| {
+            let mut object = json!({
+                "metadata": {"namespace": "flux-system", "name": "apps"},
+                "spec": {"ignore": [{"target": {"name": "web"}, "paths": ["/spec/replicas"]}]},
+                "status": {"inventory": {"entries": [{"id": "shop_web_apps_Deployment"}]}},
+            });
+            json_patch::merge(&mut object, &change);
+            let feed = Feed::of(&gitops::KUSTOMIZATION.named("", "")).unwrap();
+            feed.digest(Document::from_value(&object).root(), &Settings::default())
+        };
+        let mut world = World::default();
+        world.upsert(digest(json!({})));
+        for (change, is_shared) in [
+            (json!({"metadata": {"resourceVersion": "2"}}), true),
+            (json!({"spec": {"suspend": true}}), false),
+            (json!({"spec": {"ignore": [{"target": {"name": "api"}, "paths": ["/spec/replicas"]}]}}), false),
+            (json!({"status": {"inventory": {"entries": [{"id": "shop_api_apps_Deployment"}]}}}), false),
+        ] {
+            let mut listed = digest(change.clone());
+            world.share_with(&mut listed);
+            let is_held_twice = matches!(&listed, Digest::Manager(manager) if Arc::strong_count(manager) == 2);
+            assert_eq!(is_held_twice, is_shared, "{change}");
         }
     }
 }

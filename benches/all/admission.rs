@@ -7,11 +7,11 @@ use handsoff::render::table::table;
 use serde_json::json;
 
 use crate::load::{Side, Work};
-use crate::measure::{self, percentile};
+use crate::measure::percentile;
 use crate::sides::{self, Handsoff};
 use crate::testbed::argo::{self, CONTROLLER};
 use crate::testbed::plane::{ADMIN, DEV, Plane};
-use crate::testbed::sandbox::until;
+use crate::testbed::sandbox::{memory_mib, until};
 use crate::world::{self, APPLICATIONS, MEMBERS};
 
 const ROUNDS: usize = 7;
@@ -186,7 +186,7 @@ fn tenfold(small: &Handsoff<'_>, peak: f64, resident: f64, work: Work<'_>) -> [R
     world::load(&plane, APPLICATIONS..10 * APPLICATIONS);
     let large = sides::handsoff(&plane, "large");
     large.guard.await_members((10 * APPLICATIONS * MEMBERS) as u64);
-    let growth = measure::memory(large.side.processes[0], "VmRSS").unwrap() - resident;
+    let growth = memory_mib(large.side.processes[0], "VmRSS").unwrap() - resident;
     relist(&plane, &large);
     let [before, after] = cpu([(&small.side, work), (&large.side, work)]);
     let (ready, large_peak) = ([small.seconds_to_ready, large.seconds_to_ready], large.side.peak_memory());
@@ -216,7 +216,7 @@ pub fn run() {
     let (floor, opa, handsoff) = (sides::floor(&plane), sides::opa(&plane), sides::handsoff(&plane, "guard"));
     let ours = &handsoff.side;
     handsoff.guard.await_members((APPLICATIONS * MEMBERS) as u64);
-    let resident = measure::memory(ours.processes[0], "VmRSS").unwrap();
+    let resident = memory_mib(ours.processes[0], "VmRSS").unwrap();
     sides::register(&plane, "capture", &floor.url().replace("validate", "capture"));
     let (edits, syncs) = (capture(&plane, DEV, "kubectl-set"), capture(&plane, CONTROLLER, "argocd-controller"));
     println!("A review is {} bytes.", edits[0].len());
@@ -235,7 +235,7 @@ pub fn run() {
         sides::register(&plane, name, &side.url());
     }
     sides::register_admission_policy(&plane, "policy");
-    let [webhook, sidecar] = [0, 1].map(|process| measure::memory(ours.processes[process], "VmHWM").unwrap());
+    let [webhook, sidecar] = [0, 1].map(|process| memory_mib(ours.processes[process], "VmHWM").unwrap());
     let mut rows = vec![
         Row(
             "CPU per warned edit / OPA's",
@@ -253,10 +253,17 @@ pub fn run() {
         ),
         Row(
             "peak memory / OPA's",
-            format!("{peak:.1} MiB (alone: webhook {webhook:.1}, sidecar {sidecar:.1}); OPA {opas_peak:.1}"),
+            format!("{peak:.1} MiB; OPA {opas_peak:.1}"),
             peak / opas_peak,
             Some(0.5),
             Some(0.25),
+        ),
+        Row(
+            "the same, with both peaks added",
+            format!("webhook {webhook:.1} MiB, sidecar {sidecar:.1}"),
+            (webhook + sidecar) / opas_peak,
+            None,
+            None,
         ),
         write_latency(&plane),
         churn(&plane, [(ours, few(WARNED_AND_RECORDED)), (&floor, few(&[]))]),

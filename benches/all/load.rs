@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustls::{ClientConnection, StreamOwned};
 
 use crate::measure;
+use crate::testbed::sandbox::memory_mib;
 
 const CONNECTIONS: usize = 16;
 
@@ -93,7 +94,7 @@ impl Side {
         self.processes
             .iter()
             .enumerate()
-            .map(|(position, &process)| measure::memory(process, field(position)).unwrap())
+            .map(|(position, &process)| memory_mib(process, field(position)).unwrap())
             .sum()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::testbed::sandbox::Sandbox;
+use crate::testbed::sandbox::{Sandbox, memory_mib};
 
 pub fn hardware() -> String {
     let cpus = std::fs::read_to_string("/proc/cpuinfo").unwrap();
@@ -21,14 +21,6 @@ pub fn cpu(process: u32) -> f64 {
     fields.map(|ticks| ticks.parse::<f64>().unwrap() * 10_000.0).sum()
 }
 
-/// In MiB. `field` is `VmHWM` for the peak, or `VmRSS`.
-pub fn memory(process: u32, field: &str) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB"))?;
-    Some(kib.parse::<f64>().ok()? / 1024.0)
-}
-
 pub fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
     values.sort_by(f64::total_cmp);
     values[(values.len() - 1) * percent / 100]
@@ -38,7 +30,7 @@ pub fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
 pub fn command(sandbox: &Sandbox, line: &str, environment: &[(&str, &str)]) -> (f64, f64) {
     sandbox.write("command.out", "");
     let (began, mut process, mut peak) = (Instant::now(), sandbox.start("command", line, environment), 0.0);
-    while let Some(so_far) = memory(process.id(), "VmHWM") {
+    while let Some(so_far) = memory_mib(process.id(), "VmHWM") {
         peak = so_far;
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -11,33 +11,42 @@ use crate::resource::{ObjectRef, glob};
 const MOST_PATTERNS: usize = 256;
 const LARGEST_REGEX: usize = 1 << 16;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Ignores {
     pub rules: Vec<IgnoreRule>,
     /// What could not be understood, and so ignores nothing.
     pub unsupported: Vec<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct IgnoreRule {
     pub target: Target,
     pub patterns: Vec<Pattern>,
     pub field_managers: Vec<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Target {
     /// Globs for group and kind; an exact namespace and name, or empty for any.
     Globs(ObjectRef),
     Selected(Box<Selection>),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Selection {
     /// For group, version, kind, namespace and name.
-    expressions: [Option<Regex>; 5],
+    expressions: [Option<Expression>; 5],
     labels: Selector,
     annotations: Selector,
+}
+
+#[derive(Debug, Clone)]
+struct Expression(Regex);
+
+impl PartialEq for Expression {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
 }
 
 impl Target {
@@ -47,7 +56,9 @@ impl Target {
         for (slot, field) in expressions.iter_mut().zip(["group", "version", "kind", "namespace", "name"]) {
             let text = target.get(field).text();
             if !text.is_empty() {
-                *slot = Some(RegexBuilder::new(&format!("^(?:{text})$")).size_limit(LARGEST_REGEX).build().ok()?);
+                *slot = Some(Expression(
+                    RegexBuilder::new(&format!("^(?:{text})$")).size_limit(LARGEST_REGEX).build().ok()?,
+                ));
             }
         }
         let selector = |field| Selector::parse(&target.get(field).text());
@@ -66,7 +77,7 @@ impl Target {
             Self::Selected(selection) => {
                 let parts = [&object.group, version, &object.kind, &object.namespace, &object.name];
                 let mut expressions = selection.expressions.iter().zip(parts);
-                expressions.all(|(regex, part)| regex.as_ref().is_none_or(|regex| regex.is_match(part)))
+                expressions.all(|(regex, part)| regex.as_ref().is_none_or(|regex| regex.0.is_match(part)))
                     && selection.labels.matches(&labels_of(metadata.get("labels")))
                     && selection.annotations.matches(&labels_of(metadata.get("annotations")))
             }

@@ -4,7 +4,7 @@ use super::ignore::Ignores;
 use crate::resource::selector::Labels;
 use crate::resource::{ObjectRef, glob};
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Profile {
     /// Suspended, or told to skip reconciling.
     pub paused: bool,

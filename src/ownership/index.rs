@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
 use hashbrown::HashTable;
 use serde::Serialize;
@@ -10,7 +11,7 @@ use super::members::{Entry, Key, ListState, MemberList, Role, Spelling};
 use crate::resource::{Kind, ObjectRef};
 
 /// The digest of one manager. `profile` is whatever else its reader wants to keep.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Manager<P> {
     pub reference: ObjectRef,
     pub list: MemberList,
@@ -19,7 +20,7 @@ pub struct Manager<P> {
 }
 
 /// For managers that generate managers, whose members are known by their controller reference and not by a list.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Lineage {
     /// Its own, if it generates.
     pub uid: Box<str>,
@@ -74,7 +75,7 @@ pub(super) struct Hit<'a, P> {
 
 #[derive(Debug)]
 pub struct Index<P> {
-    slots: Vec<Option<Box<Manager<P>>>>,
+    slots: Vec<Option<Arc<Manager<P>>>>,
     free_slots: Vec<u32>,
     /// Ordered by name first, because a claim may give no namespace.
     by_name: BTreeMap<Box<str>, u32>,
@@ -123,7 +124,7 @@ pub(super) fn is_doubtful(list: &MemberList) -> bool {
 
 #[expect(clippy::cast_possible_truncation, reason = "hashes are cut on purpose; counts stay far below 2^32")]
 impl<P> Index<P> {
-    pub fn upsert(&mut self, manager: impl Into<Box<Manager<P>>>) {
+    pub fn upsert(&mut self, manager: impl Into<Arc<Manager<P>>>) {
         let manager = manager.into();
         let slot = *self.by_name.entry(name_key(&manager.reference)).or_insert_with(|| {
             self.free_slots.pop().unwrap_or_else(|| {
@@ -142,7 +143,7 @@ impl<P> Index<P> {
     }
 
     /// Makes `managers` the only ones of their kind on `hub`, which is empty for this cluster.
-    pub fn relist(&mut self, kind: Kind, hub: &str, managers: Vec<Box<Manager<P>>>) {
+    pub fn relist(&mut self, kind: Kind, hub: &str, managers: Vec<Arc<Manager<P>>>) {
         let present: BTreeSet<_> = managers.iter().map(|manager| &manager.reference).collect();
         let references = self.managers().map(|manager| &manager.reference);
         let gone: Vec<_> = references
@@ -157,7 +158,7 @@ impl<P> Index<P> {
         }
     }
 
-    fn fill(&mut self, slot: u32, new: Option<Box<Manager<P>>>) {
+    fn fill(&mut self, slot: u32, new: Option<Arc<Manager<P>>>) {
         let old = self.slots[slot as usize].take();
         let (old_list, new_list) = (old.as_ref().map(|old| &old.list), new.as_ref().map(|new| &new.list));
         self.doubtful += usize::from(new_list.is_some_and(is_doubtful));
@@ -172,7 +173,7 @@ impl<P> Index<P> {
             }
         }
         let link =
-            |manager: &Option<Box<Manager<P>>>| Some((manager.as_ref()?.lineage.generator.as_ref()?.0.clone(), slot));
+            |manager: &Option<Arc<Manager<P>>>| Some((manager.as_ref()?.lineage.generator.as_ref()?.0.clone(), slot));
         link(&old).map(|link| self.generated.remove(&link));
         self.generated.extend(link(&new));
         self.slots[slot as usize] = new;
@@ -284,7 +285,11 @@ impl<P> Index<P> {
     }
 
     pub fn get(&self, reference: &ObjectRef) -> Option<&Manager<P>> {
-        self.slots[*self.by_name.get(&name_key(reference))? as usize].as_deref()
+        self.shared(reference).map(Arc::as_ref)
+    }
+
+    pub fn shared(&self, reference: &ObjectRef) -> Option<&Arc<Manager<P>>> {
+        self.slots[*self.by_name.get(&name_key(reference))? as usize].as_ref()
     }
 
     /// The manager that `claimed` names, here or on a hub. One that applies to this cluster comes first.

@@ -1,7 +1,6 @@
 //! A manager's member list, packed so that a million entries stay small.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use crate::resource::ObjectRef;
 
@@ -91,9 +90,8 @@ pub struct MemberList {
     /// Where an entry of a namespaced kind lies when it names no namespace.
     pub default_namespace: Box<str>,
     pub spelling: Spelling,
-    // Shared, so that a relist need not hold an unchanged list twice.
-    text: Arc<str>,
-    entries: Arc<[Packed]>,
+    text: Box<str>,
+    entries: Box<[Packed]>,
 }
 
 impl MemberList {

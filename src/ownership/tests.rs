@@ -271,7 +271,7 @@ fn the_index_equals_a_plain_scan_after_any_sequence_of_changes() {
                     let all: Vec<_> = (0..random.u8(..4)).map(|_| manager(&mut random, kind)).collect();
                     plain.retain(|reference: &ObjectRef, _| !reference.is(kind));
                     plain.extend(all.iter().map(|manager| (manager.reference.clone(), manager.list.clone())));
-                    index.relist(kind, "", all.into_iter().map(Box::new).collect());
+                    index.relist(kind, "", all.into_iter().map(std::sync::Arc::new).collect());
                 }
                 1..=3 => {
                     plain.remove(&one.reference);

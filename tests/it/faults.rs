@@ -15,7 +15,7 @@ use crate::testbed::flux::config_map;
 use crate::testbed::guard::{Guard, of_type};
 use crate::testbed::node::{Node, Pod};
 use crate::testbed::plane::{ADMIN, DEV, Plane};
-use crate::testbed::sandbox::until;
+use crate::testbed::sandbox::{memory_mib, until};
 
 /// Sets a flag when dropped, so that a failed assertion ends the other thread too.
 pub struct Raise<'a>(pub &'a AtomicBool);
@@ -130,15 +130,6 @@ fn guarding_outlasts_api_server_restarts_an_expired_watch_and_withdrawn_rights()
     );
 }
 
-pub fn peak_memory_mib(process: u32) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
-        .unwrap()
-        / 1024
-}
-
 #[test]
 #[ignore = "needs a control plane: run ./dev test"]
 fn each_limit_refuses_clearly_and_a_flood_stays_within_the_charts_memory() {
@@ -176,9 +167,9 @@ fn each_limit_refuses_clearly_and_a_flood_stays_within_the_charts_memory() {
             });
         }
     });
-    let peak = peak_memory_mib(guard.serve.as_ref().unwrap().id());
+    let peak = memory_mib(guard.serve.as_ref().unwrap().id(), "VmHWM").unwrap();
     assert!(
-        peak < 256 && crate::project::read("charts/handsoff/values.yaml").contains("limits: {memory: 256Mi}"),
+        peak < 256.0 && crate::project::read("charts/handsoff/values.yaml").contains("limits: {memory: 256Mi}"),
         "{peak} MiB"
     );
 

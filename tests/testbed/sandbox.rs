@@ -200,3 +200,11 @@ pub fn free_port() -> u16 {
         .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
         .unwrap()
 }
+
+/// `field` is `VmHWM` for the peak, or `VmRSS`.
+pub fn memory_mib(process: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB"))?;
+    Some(kib.parse::<f64>().ok()? / 1024.0)
+}
