@@ -1,5 +1,6 @@
 //! Loads the keys that seal values, from a file or a Secret.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,8 +8,7 @@ use anyhow::Context;
 use arc_swap::ArcSwapOption;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::target::ClusterFlags;
-use crate::cluster::built_in;
+use crate::cluster::{Cluster, Failure, built_in};
 use crate::health::{Component, Health};
 use crate::record::seal::KeyRing;
 use crate::resource::catalog::Scope;
@@ -16,7 +16,8 @@ use crate::resource::catalog::Scope;
 const COMPONENT: &str = "seal-keys";
 const RELOAD_INTERVAL: Duration = Duration::from_secs(10);
 
-pub async fn load(place: &str, cluster: &ClusterFlags) -> anyhow::Result<KeyRing> {
+/// `cluster` is awaited only for a Secret.
+pub async fn load(place: &str, cluster: impl Future<Output = Result<Cluster, Failure>>) -> anyhow::Result<KeyRing> {
     let ring = async {
         let Some(secret) = place.strip_prefix("secret://") else {
             return Ok(KeyRing::parse(&std::fs::read_to_string(place)?)?);
@@ -24,7 +25,7 @@ pub async fn load(place: &str, cluster: &ClusterFlags) -> anyhow::Result<KeyRing
         let [namespace, name, key] = secret.split('/').collect::<Vec<_>>()[..] else {
             anyhow::bail!("a Secret is written secret://NAMESPACE/NAME/KEY");
         };
-        let secret = cluster.connect().await?.get(&built_in("", "Secret", Scope::Namespaced), namespace, name).await?;
+        let secret = cluster.await?.get(&built_in("", "Secret", Scope::Namespaced), namespace, name).await?;
         let encoded = secret.root().get("data").get(key).string().context("the Secret has no such key")?;
         Ok(KeyRing::parse(&String::from_utf8_lossy(&BASE64_STANDARD.decode(&*encoded)?))?)
     };
@@ -34,15 +35,15 @@ pub async fn load(place: &str, cluster: &ClusterFlags) -> anyhow::Result<KeyRing
 /// Loads the ring now, and keeps it current. One that turns bad leaves the last good one in use.
 pub async fn follow(
     place: Option<String>,
-    cluster: &ClusterFlags,
+    cluster: &Cluster,
     health: &Arc<Health>,
 ) -> anyhow::Result<Arc<ArcSwapOption<KeyRing>>> {
     let Some(place) = place else { return Ok(Arc::default()) };
-    let current = Arc::new(ArcSwapOption::from_pointee(load(&place, cluster).await?));
+    let current = Arc::new(ArcSwapOption::from_pointee(load(&place, ready(Ok(cluster.clone()))).await?));
     let (shared, cluster, health) = (Arc::clone(&current), cluster.clone(), Arc::clone(health));
     tokio::spawn(async move {
         loop {
-            health.report(match load(&place, &cluster).await {
+            health.report(match load(&place, ready(Ok(cluster.clone()))).await {
                 Ok(ring) => {
                     let message = format!("sealing with {}", ring.sealing_key());
                     shared.store(Some(Arc::new(ring)));

@@ -138,7 +138,7 @@ pub async fn run(flags: Flags, cluster_flags: &ClusterFlags) -> anyhow::Result<O
     let client_authority = flags.client_ca.as_deref().map(tls::files::read).transpose().context("--client-ca")?;
     let tls = Arc::new(Arc::clone(&certificate).server_config(client_authority.as_deref()).context("--client-ca")?);
     let cluster = cluster_flags.connect().await?;
-    let ring = key_ring::follow(flags.seal_keys, cluster_flags, &health).await?;
+    let ring = key_ring::follow(flags.seal_keys, &cluster, &health).await?;
     let listener = TcpListener::bind(flags.listen).await.with_context(|| format!("--listen {}", flags.listen))?;
     let admin_listener = TcpListener::bind(flags.admin_listen)
         .await

@@ -158,7 +158,7 @@ impl EvidenceFlags {
     pub fn dump(&self, settings: Settings) -> anyhow::Result<Dump> {
         let mut dump = Dump::new(settings);
         for path in &self.from {
-            for file in files_under(path, &["yaml", "yml", "json"])? {
+            for file in files_under(path, Ending::Plain(&["yaml", "yml", "json"]))? {
                 let text = open(&file).and_then(|input| std::io::read_to_string(input.take(LARGEST_DUMP_FILE + 1)));
                 let text = text.with_context(|| file.display().to_string())?;
                 if text.len() as u64 > LARGEST_DUMP_FILE {
@@ -176,8 +176,17 @@ pub fn open(path: &Path) -> std::io::Result<Box<dyn Read + Send>> {
     Ok(if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) })
 }
 
-/// `path` itself, or the files with one of the `extensions` below it, in order. Hidden ones are left out.
-pub fn files_under(path: &Path, extensions: &[&str]) -> anyhow::Result<Vec<PathBuf>> {
+/// The extensions by which files in a folder count.
+#[derive(Clone, Copy)]
+pub enum Ending<'a> {
+    Plain(&'a [&'a str]),
+    /// Also with a number or a date after the extension.
+    Rotated(&'a [&'a str]),
+}
+
+/// `path` itself, or the files with that `ending` below it, in order. Hidden ones are left out.
+pub fn files_under(path: &Path, ending: Ending<'_>) -> anyhow::Result<Vec<PathBuf>> {
+    let (Ending::Plain(extensions) | Ending::Rotated(extensions)) = ending;
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
@@ -185,9 +194,8 @@ pub fn files_under(path: &Path, extensions: &[&str]) -> anyhow::Result<Vec<PathB
         |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let entries = walkdir::WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_visible);
     let has_extension = |file: &PathBuf| {
-        // A rotated log has a number or a date after its extension.
-        let is_rotated =
-            file.extension().is_some_and(|last| last.as_encoded_bytes().first().is_some_and(u8::is_ascii_digit));
+        let is_rotated = matches!(ending, Ending::Rotated(_))
+            && file.extension().is_some_and(|last| last.as_encoded_bytes().first().is_some_and(u8::is_ascii_digit));
         let name = if is_rotated { file.with_extension("") } else { file.clone() };
         name.extension().is_some_and(|given| extensions.iter().any(|known| given.eq_ignore_ascii_case(known)))
     };

@@ -45,7 +45,7 @@ impl Admin {
         }
     }
 
-    fn components(&self) -> Vec<Component> {
+    fn components(&self, deliveries: Option<&Deliveries>) -> Vec<Component> {
         let journal = match self.webhook.journal.tally().trouble {
             None => Component::up("journal", "writing"),
             Some(trouble) => Component::down(
@@ -56,8 +56,7 @@ impl Admin {
         };
         self.health.report(journal);
         let mut components = self.health.components();
-        components
-            .extend(self.deliveries().iter().flat_map(|deliveries| deliveries.components(jiff::Timestamp::now())));
+        components.extend(deliveries.iter().flat_map(|deliveries| deliveries.components(jiff::Timestamp::now())));
         components
     }
 
@@ -66,7 +65,7 @@ impl Admin {
     }
 
     pub fn status(&self) -> Status {
-        let components = self.components();
+        let components = self.components(self.deliveries().as_ref());
         let mut hints = lock(&self.webhook.suspects).hints(jiff::Timestamp::now());
         let world = self.webhook.mirror.world();
         let unsupported = world.unsupported_rules().take(MOST_HINTS_ON_RULES).map(|(owner, rule)| Hint {
@@ -90,13 +89,15 @@ impl Admin {
         metrics.records_lost.inner().store(tally.lost, Ordering::Relaxed);
         metrics.journal_bytes.set(tally.bytes_on_disk.cast_signed());
         metrics.certificate_expiry.set(self.certificate.expiry().map_or(0, jiff::Timestamp::as_second));
+        let deliveries = self.deliveries();
+        let components = self.components(deliveries.as_ref());
         metrics.sink_backlog.clear();
-        for (name, delivery) in self.deliveries().into_iter().flat_map(|deliveries| deliveries.sinks) {
+        for (name, delivery) in deliveries.into_iter().flat_map(|deliveries| deliveries.sinks) {
             metrics.sink_backlog.get_or_create(&vec![("sink", name)]).set(delivery.backlog.cast_signed());
         }
         metrics.components.clear();
         metrics.hubs.clear();
-        for Component { name, state, phase, .. } in self.components() {
+        for Component { name, state, phase, .. } in components {
             if let Some((hub, phase)) = name.strip_prefix("hub/").zip(phase) {
                 metrics.hubs.get_or_create(&vec![("hub", hub.into()), ("phase", crate::render::word(phase))]).set(1);
             }

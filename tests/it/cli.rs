@@ -24,7 +24,7 @@ Pod shop/web-1-a: agree (managed by Argo CD Application argocd/shop, via Deploym
     for script in [
         "handsoff why po/web-1-a --from $FIXTURES/shop.yaml",
         "handsoff -n shop why Pod web-1-a --from - < $FIXTURES/shop.yaml",
-        "mkdir -p dump/a && cp $FIXTURES/shop.yaml dump/a/X.YML && touch dump/README && handsoff why pods/web-1-a --from dump",
+        "mkdir -p dump/a && cp $FIXTURES/shop.yaml dump/a/X.YML && echo stale | tee dump/README > dump/X.yaml.1 && handsoff why pods/web-1-a --from dump",
     ] {
         assert_eq!(handsoff(&sandbox, script).ok(), expected, "{script}");
     }

@@ -361,5 +361,19 @@ fn every_hand_edit_is_stopped_and_nothing_legitimate_is() {
     );
     let metrics = guard.admin("/metrics").unwrap();
     let said = [json!(guard.stop()).to_string(), plane.sandbox.read("guard.log"), metrics].concat();
-    assert!(said.contains(r#""path":"/data/key""#) && !said.contains("CANARY") && !said.contains("Q0FOQVJZ"));
+    let leaks = |text: &str| text.contains("CANARY") || text.contains("Q0FOQVJZ");
+    assert!(said.contains(r#""path":"/data/key""#) && !leaks(&said));
+    for (command, expected) in [
+        ("log", "data/key"),
+        ("log -o diff", "data/key"),
+        ("log -o csv", "data/key"),
+        ("log -o json --all-types", "data/key"),
+        ("report", "data/key"),
+        ("verify", "Intact"),
+        ("replay --policy guard.yaml", "deny"),
+        ("patch --object secret/key -n shop", "Secret shop/key"),
+    ] {
+        let shown = plane.sh(ADMIN, &format!("handsoff audit {command} guard-sidecar.out 2>&1")).stdout;
+        assert!(shown.contains(expected) && !leaks(&shown), "{command}: {shown}");
+    }
 }

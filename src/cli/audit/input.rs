@@ -15,7 +15,7 @@ use crate::audit::segment::Segment;
 use crate::audit::store::Store;
 use crate::auditor::lines::{self, Find};
 use crate::auditor::verify::{Integrity, Standing, Verifier};
-use crate::cli::target::{files_under, open};
+use crate::cli::target::{Ending, files_under, open};
 use crate::cli::{Usage, output};
 
 const EXTENSIONS: [&str; 7] = ["jsonl", "ndjson", "json", "log", "txt", "out", "gz"];
@@ -162,7 +162,7 @@ impl Input {
                 // Checkpoints first, and the rest from a later listing, so that a live journal holds all that they name.
                 Source::Path(path) => {
                     for wants_checkpoints in [true, false] {
-                        for file in files_under(path, &EXTENSIONS)? {
+                        for file in files_under(path, Ending::Rotated(&EXTENSIONS))? {
                             let segment = file.file_name().and_then(Segment::named);
                             if segment.as_ref().is_some_and(Segment::is_sidecars) != wants_checkpoints {
                                 continue;

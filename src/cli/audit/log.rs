@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::input::{Input, Sources, read_lines};
 use super::selection::{SealFlags, Selection};
 use crate::auditor::api_audit::{ApiAudit, FailedOpen};
-use crate::cli::target::{files_under, open};
+use crate::cli::target::{Ending, files_under, open};
 use crate::cli::{Shell, output};
 use crate::record::Body;
 use crate::render::log::{self, Entry};
@@ -77,7 +77,7 @@ impl Format {
 fn api_audit(paths: &[PathBuf]) -> anyhow::Result<ApiAudit> {
     let mut audit = ApiAudit::default();
     for path in paths {
-        for file in files_under(path, &["log", "jsonl", "json", "gz"])? {
+        for file in files_under(path, Ending::Rotated(&["log", "jsonl", "json", "gz"]))? {
             let take = |line: &str| {
                 audit.add(line);
                 Ok(())

@@ -63,7 +63,10 @@ impl SealFlags {
     }
 
     pub fn ring(&self, shell: &Shell) -> anyhow::Result<Option<KeyRing>> {
-        self.seal_keys.as_ref().map(|place| shell.runtime.block_on(key_ring::load(place, &shell.cluster))).transpose()
+        self.seal_keys
+            .as_ref()
+            .map(|place| shell.runtime.block_on(key_ring::load(place, shell.cluster.connect())))
+            .transpose()
     }
 }
 
