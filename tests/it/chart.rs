@@ -344,6 +344,10 @@ fn helm_3_and_4_render_the_same_bytes_and_refuse_typos() {
         assert_eq!(objects(&rendered), objects(&render(&helm_3, flags).ok()));
         assert!(!rendered.contains("caBundle") && !rendered.contains("BEGIN "));
     }
+    for peers in ["webhookFrom", "adminFrom"] {
+        render("helm", &format!("--set 'networkPolicy.{peers}[0].ipBlock.cidr=10.0.0.0/8'"))
+            .fails(1, "without networkPolicy.enabled");
+    }
     for typo in [
         "replicas=3",
         "policy.mdoe=deny",

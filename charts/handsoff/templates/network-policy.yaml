@@ -16,4 +16,6 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- end }}
+{{- else if or .Values.networkPolicy.webhookFrom .Values.networkPolicy.adminFrom }}
+{{- fail "networkPolicy.webhookFrom and adminFrom shut nobody out without networkPolicy.enabled" }}
 {{- end }}
