@@ -6,7 +6,8 @@ mod watch;
 use std::path::Path;
 use std::time::Duration;
 
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+pub use kube::api::Patch;
+use kube::api::{DeleteParams, GetParams, ListParams, PatchParams, PostParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 pub use watch::Event;

@@ -194,10 +194,13 @@ pub fn files_under(path: &Path, ending: Ending<'_>) -> anyhow::Result<Vec<PathBu
         |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let entries = walkdir::WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_visible);
     let has_extension = |file: &PathBuf| {
-        let is_rotated = matches!(ending, Ending::Rotated(_))
-            && file.extension().is_some_and(|last| last.as_encoded_bytes().first().is_some_and(u8::is_ascii_digit));
-        let name = if is_rotated { file.with_extension("") } else { file.clone() };
-        name.extension().is_some_and(|given| extensions.iter().any(|known| given.eq_ignore_ascii_case(known)))
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let may_follow = |rest: &str| match rest.as_bytes() {
+            [b'.' | b'-', b'0'..=b'9', more @ ..] => matches!(ending, Ending::Rotated(_)) && !more.contains(&b'.'),
+            rest => rest.is_empty(),
+        };
+        let mut tails = name.match_indices('.').map(|(dot, _)| &name[dot + 1..]);
+        tails.any(|tail| extensions.iter().any(|known| tail.strip_prefix(known).is_some_and(may_follow)))
     };
     let files = entries.map(|entry| Ok(entry?.into_path())).collect::<anyhow::Result<Vec<_>>>()?;
     let files: Vec<_> = files.into_iter().filter(|file| has_extension(file) && file.is_file()).collect();

@@ -83,7 +83,9 @@ pub fn replay(replay: &Replay) -> String {
             replay.records
         )),
         Some(table(["WAS", "WOULD ALLOW", "WOULD AUDIT", "WOULD WARN", "WOULD DENY"], matrix)),
-        Some(if replay.blocked.is_empty() {
+        Some(if replay.blocked.is_empty() && unjudged > 0 {
+            "Whom it would have blocked depends on the records that cannot be judged.\n".into()
+        } else if replay.blocked.is_empty() {
             "It would have blocked nobody.\n".into()
         } else {
             table(["WOULD BLOCK", "DECISIONS", "NEWLY", "SUCH AS"], blocked)

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
-use kube::api::Patch;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::registration;
-use crate::cluster::{Cluster, Failure, built_in};
+use crate::cluster::{Cluster, Failure, Patch, built_in};
 use crate::health::{Component, Condition, Health};
 use crate::json::Node;
 use crate::resource::catalog::Scope;

@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use kube::api::Patch;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::audit::journal::host_name;
-use crate::cluster::{Cluster, Failure, Query, built_in};
+use crate::cluster::{Cluster, Failure, Patch, Query, built_in};
 use crate::health::Status;
 use crate::json::Node;
 use crate::resource::catalog::Scope;

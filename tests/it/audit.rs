@@ -29,7 +29,7 @@ fn the_frozen_stream_of_version_1_reads_whole_and_verifies() {
         format!("gzip < {V1} | {VERIFY} -"),
         format!("tac {V1} {V1} | sed 's/^/[pod\\/a\\/audit] /; s/$/\\r/' | {VERIFY} -"),
         format!(
-            "mkdir parts && split -l 5 --additional-suffix .JSONL {V1} parts/ && gzip parts/ab* && mv parts/ac.JSONL parts/ac.log.1 && {VERIFY} parts"
+            "mkdir parts && split -l 5 --additional-suffix .JSONL {V1} parts/ && gzip parts/ab* && mv parts/ac.JSONL parts/ac.log.1 && mv parts/aa.JSONL parts/aa.log-20270105 && {VERIFY} parts"
         ),
         format!("handsoff audit log {V1} --all-types -o json | {VERIFY} -"),
     ] {
@@ -84,6 +84,9 @@ fn log_filters_and_bad_input_names_its_cause() {
     );
     let replay = format!("echo 'mode: deny' > p.yaml && handsoff audit replay {V1} --policy p.yaml -o json");
     assert!(handsoff(&sandbox, &replay).json()["blocked"][DEV]["newly"].as_u64() > Some(0));
+    sandbox.write("p.yaml", "rules: [{namespaceSelector: {matchLabels: {env: prod}}, mode: deny}]");
+    let replay = handsoff(&sandbox, &format!("handsoff audit replay {V1} --policy p.yaml")).ok();
+    assert!(replay.contains("Judged 0 of") && !replay.contains("blocked nobody"), "{replay}");
     assert!(handsoff(&sandbox, &format!("handsoff audit report {V1}")).ok().contains("INC-123"));
 
     for (script, code, cause) in [

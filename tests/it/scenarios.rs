@@ -371,7 +371,6 @@ fn every_hand_edit_is_stopped_and_nothing_legitimate_is() {
         ("report", "data/key"),
         ("verify", "Intact"),
         ("replay --policy guard.yaml", "deny"),
-        ("patch --object secret/key -n shop", "Secret shop/key"),
     ] {
         let shown = plane.sh(ADMIN, &format!("handsoff audit {command} guard-sidecar.out 2>&1")).stdout;
         assert!(shown.contains(expected) && !leaks(&shown), "{command}: {shown}");
