@@ -11,7 +11,7 @@ use crate::measure::percentile;
 use crate::sides::{self, Handsoff};
 use crate::testbed::argo::{self, CONTROLLER};
 use crate::testbed::plane::{ADMIN, DEV, Plane};
-use crate::testbed::sandbox::{memory_mib, until};
+use crate::testbed::sandbox::{Raise, memory_mib, until};
 use crate::world::{self, APPLICATIONS, MEMBERS};
 
 const ROUNDS: usize = 7;
@@ -170,8 +170,9 @@ fn churn(plane: &Plane, runs: [(&Side, Work<'_>); 2]) -> Row {
         let done = &done;
         let writer =
             scope.spawn(move || (0..1_000_000).take_while(|_| !done.load(Ordering::Relaxed)).map(update).count());
+        let raise = Raise(done);
         let times = p99(runs);
-        done.store(true, Ordering::Relaxed);
+        drop(raise);
         (times, writer.join().unwrap())
     });
     plane.api(CONTROLLER, "DELETE", &format!("{}/{}", world::COLLECTION, world::name(99_999)), "").json();

@@ -15,16 +15,7 @@ use crate::testbed::flux::config_map;
 use crate::testbed::guard::{Guard, of_type};
 use crate::testbed::node::{Node, Pod};
 use crate::testbed::plane::{ADMIN, DEV, Plane};
-use crate::testbed::sandbox::{memory_mib, until};
-
-/// Sets a flag when dropped, so that a failed assertion ends the other thread too.
-pub struct Raise<'a>(pub &'a AtomicBool);
-
-impl Drop for Raise<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
+use crate::testbed::sandbox::{Raise, memory_mib, until};
 
 #[test]
 #[ignore = "needs a control plane: run ./dev test"]

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::faults::Raise;
 use crate::server::{review, with_one_member};
 use crate::testbed::guard::{Guard, of_type, records};
 use crate::testbed::https::Client;
 use crate::testbed::plane::{DEV, Plane};
-use crate::testbed::sandbox::until;
+use crate::testbed::sandbox::{Raise, until};
 use crate::testbed::sinks::{Collector, PASSWORD, Postgres};
 
 /// The record's id, if the denial names one.
