@@ -395,3 +395,6 @@ fn defuse(text: &str) -> String {
         })
         .collect()
 }
+
+#[cfg(test)]
+mod tests;

@@ -63,7 +63,7 @@ fn imports_point_one_way_in_the_order_that_the_manual_gives() {
     };
     let mut modules = BTreeSet::new();
     for (path, code) in rust_files("src") {
-        if !path.contains('/') || path.ends_with("tests") {
+        if !path.contains('/') || path.split('/').any(|part| part == "tests") {
             continue;
         }
         let module = module_of(&path);

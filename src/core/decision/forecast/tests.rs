@@ -15,6 +15,56 @@ fn applied_client_side(api_version: &str, spec: &Value, change: &Value) -> Scene
 }
 
 #[test]
+fn the_forecast_follows_the_managers_settings_and_state() {
+    let scaled = Scene::scaled;
+    let added = || Scene::deployment(&json!({"spec": {"minReadySeconds": 5}}));
+    let drift = json!({"interval": "5m", "driftDetection": {"mode": "enabled"}});
+    for (scene, forecast) in [
+        (
+            scaled().manager(&json!({"spec": {"syncPolicy": {"automated": {"enabled": false}}}})),
+            "the next sync will undo this edit",
+        ),
+        (
+            scaled().manager(&json!({"status": {"sync": {"status": "Unknown"}}})),
+            "will undo this edit once it recovers",
+        ),
+        (
+            scaled().manager(
+                &json!({"metadata": {"annotations": {"argocd.argoproj.io/skip-reconcile": "T"}}}),
+            ),
+            "stays until it is resumed",
+        ),
+        (
+            scaled().asked(&json!({"operation": "DELETE", "object": null})),
+            "self-heal will recreate it",
+        ),
+        (added(), "Argo CD will never notice this edit"),
+        (
+            added().asked(&json!({"object": {"spec": {"replicas": 3}}})),
+            "self-heal will undo only part of this edit",
+        ),
+        (
+            added().asked(&json!({"object": {"metadata": {"annotations": {LAST_APPLIED: "{}"}}}})),
+            "self-heal may undo",
+        ),
+        (
+            scaled().in_helm_release(&json!({})),
+            "the next upgrade may undo this edit",
+        ),
+        (
+            scaled().in_helm_release(&drift),
+            "Flux will undo this edit within 5m",
+        ),
+        (
+            added().in_helm_release(&drift),
+            "Flux will never notice this edit",
+        ),
+    ] {
+        assert_says(&scene, forecast);
+    }
+}
+
+#[test]
 fn the_changes_of_one_edit_are_weighed_together() {
     let spec = json!({"size": 1, "env": [{"name": "a", "value": "1"}]});
     let extended = json!([{"name": "a", "value": "1", "more": 1}]);
