@@ -148,7 +148,7 @@ impl<'a> Node<'a> {
     pub fn string(self) -> Option<Cow<'a, str>> {
         let raw = self.raw();
         let inner = raw.strip_prefix('"')?.strip_suffix('"')?;
-        if self.token()?.escaped {
+        if self.is_escaped() {
             let decoded = serde_json::from_str(raw).unwrap_or_else(|_| value::decode_lossy(raw));
             Some(Cow::Owned(decoded))
         } else {

@@ -39,12 +39,8 @@ fn removable(entries: &[Entry], may_go: impl Fn(&Entry) -> bool) -> Vec<&Entry> 
     }
     // A copy that has a sidecar's first record must have all that this sidecar delivered, or `audit verify` calls it
     // tampered. So those go before anything else.
-    found.sort_by_key(|(latest, entry)| (!begins_a_sidecar(&entry.segment), *latest));
+    found.sort_by_key(|(latest, entry)| (!entry.segment.begins_a_sidecar(), *latest));
     found.into_iter().map(|(_, entry)| entry).collect()
-}
-
-fn begins_a_sidecar(segment: &Segment) -> bool {
-    segment.is_sidecars() && segment.first_seq == 1
 }
 
 fn has_taken(worker: &SinkWorker, segment: &Segment) -> bool {

@@ -150,7 +150,7 @@ fn keep_delivering(mut delivery: Delivery, shared: &Shared) {
         // This sidecar's `start` must be pruned before whatever it delivers, and so must be delivered first.
         let start = segments.iter().find(|segment| {
             segment.stream == own_stream
-                && segment.first_seq == 1
+                && segment.begins_a_sidecar()
                 && progress.cursor.offset(segment) == 0
         });
         progress.pass_began = Some(Instant::now());

@@ -31,6 +31,11 @@ impl Segment {
         self.stream.starts_with(SIDECAR_PREFIX)
     }
 
+    /// Whether the segment holds a sidecar's `start`.
+    pub(crate) fn begins_a_sidecar(&self) -> bool {
+        self.is_sidecars() && self.first_seq == 1
+    }
+
     /// Parses a segment's file name. The size is left at 0.
     pub fn named(name: &std::ffi::OsStr) -> Option<Self> {
         let (stream, first_seq) = name.to_str()?.strip_suffix(".jsonl")?.rsplit_once('_')?;
