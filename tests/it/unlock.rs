@@ -1,5 +1,6 @@
 //! Emergency unlocks, with the chart and two replicas.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::fixtures::{await_denial, install_chart, patched, review, synced, with_one_member};
@@ -358,9 +359,11 @@ fn the_creator_rule_and_the_cap_hold_while_the_webhook_is_down() {
         pods.iter()
             .all(|pod| of_type(pod.stream(), "policy").len() == 2)
     });
-    until("the cap ends it", || {
-        !passes(&plane, &pods, TENANT, "shop", "settings")
-    });
+    // The replicas are asked one after the other, so around the end they may rightly disagree.
+    let created = plane.field("unlock/mine -n shop", ".metadata.creationTimestamp");
+    let end = created.parse::<Timestamp>().unwrap() + SignedDuration::from_secs(2);
+    until("the cap has passed", || Timestamp::now() > end);
+    assert!(!passes(&plane, &pods, TENANT, "shop", "settings"));
     assert_eq!(plane.field("unlock/mine -n shop", ".spec.duration"), "900h");
 }
 
