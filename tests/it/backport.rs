@@ -94,12 +94,8 @@ fn sync(plane: &Plane, argo: &Argo<'_>, name: &str) {
         DEV,
         "git -C platform.git pull -q ../work main && git -C work rev-parse HEAD",
     );
-    let operation = json!({"operation": {"sync": {"revision": revision.trim()}}});
-    until("no sync is running", || {
-        plane
-            .field(&format!("application/{name} -n argocd"), ".operation")
-            .is_empty()
-    });
+    let request = json!({"revision": revision.trim(), "syncOptions": ["CreateNamespace=true"]});
+    let operation = json!({"operation": {"sync": request}});
     plane.ok(
         CONTROLLER,
         &format!("kubectl -n argocd patch application/{name} --type merge -p '{operation}'"),
@@ -114,12 +110,14 @@ fn sync(plane: &Plane, argo: &Argo<'_>, name: &str) {
 
 fn start(plane: &Plane) -> Argo<'_> {
     let argo = Argo::start(plane);
+    // An automated sync would race with the tests. It undoes a hand edit once it sees any later commit, and it can
+    // answer a requested sync by going back to the commit that it last compared.
+    let on_request = json!({"automated": null});
     let application = |name: &str, source: &Value| {
-        let no_healing = json!({"automated": {"selfHeal": null}});
         let application = argo.application(
             name,
             name,
-            &json!({"source": source, "syncPolicy": no_healing}),
+            &json!({"source": source, "syncPolicy": on_request}),
         );
         (
             format!("apps/root/{name}.yaml"),
@@ -144,11 +142,12 @@ fn start(plane: &Plane) -> Argo<'_> {
         .map(|(file, text)| (&**file, &**text))
         .collect();
     argo.commit(&[&defined[..], PLAIN, BASE, OVERLAYS, CHART].concat());
-    argo.deploy("root", "argocd", &json!({}));
-    for name in ["plain", "prod", "bare", "file", "inline"] {
-        argo.await_synced(name);
-    }
+    let root = argo.application("root", "argocd", &json!({"syncPolicy": on_request}));
+    plane.apply(CONTROLLER, &root.to_string());
     clone(plane, &argo.repository);
+    for name in ["root", "plain", "prod", "bare", "file", "inline"] {
+        sync(plane, &argo, name);
+    }
     argo
 }
 
