@@ -3,7 +3,6 @@
 mod imports;
 mod launcher;
 mod operations;
-mod released_api;
 
 use std::path::Path;
 
@@ -217,9 +216,9 @@ fn the_charts_schema_is_current() {
 
 #[test]
 fn alerts_dashboard_and_manual_name_the_metrics_that_exist() {
-    let source = read("src/shell/webhook/metrics.rs");
+    let source = read("src/webhook/metrics.rs");
     let controllers = ["unlock_requests_pending", "controller_leader", "pauses"];
-    let controller_source = read("src/shell/incidents/admin.rs");
+    let controller_source = read("src/incident/controller/admin.rs");
     assert!(
         controllers
             .iter()

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::{assert_current, read};
 
 const PAGE: &str = "docs/decisions.md";
-const BEGIN: &str = "<!-- generated from src/core/policy/operations.yaml -->\n";
+const BEGIN: &str = "<!-- generated from src/policy/operations.yaml -->\n";
 const END: &str = "<!-- end of generated table -->";
 
 #[derive(Deserialize)]

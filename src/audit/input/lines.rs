@@ -1,0 +1,149 @@
+//! Reads a plain or gzipped file line by line, either once or as it grows.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use super::export::{MAX_DOCUMENT_BYTES, TooLarge};
+use crate::text::files;
+
+/// This is far more than any record takes. A longer line that is not JSON comes from another program, and is skipped.
+const MAX_LINE_BYTES: u64 = 4 << 20;
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+
+/// What to do with a last line that has no line end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PartialLine {
+    Read,
+    /// Leave it for the next read, because the writer may still finish it.
+    Leave,
+}
+
+/// How much of an input was read.
+enum Consumed {
+    Bytes(u64),
+    /// A gzipped input is always read to its end.
+    All,
+}
+
+/// Calls `each` with every line of a file, or of stdin for `-`.
+pub(super) fn read_file(
+    path: &Path,
+    each: impl FnMut(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    read(files::open(path)?, PartialLine::Read, each)?;
+    Ok(())
+}
+
+/// Remembers how far each file has been read.
+#[derive(Default)]
+pub(super) struct Follower {
+    /// The key is the device and inode, so that a file is not read again after rotation renames it.
+    offsets: HashMap<(u64, u64), u64>,
+}
+
+impl Follower {
+    /// Calls `each` with the lines that were added to the file since the last call.
+    pub(super) fn read_new(
+        &mut self,
+        path: &Path,
+        each: impl FnMut(&str) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        // Stdin and pipes have no offset to resume from.
+        if !path.is_file() {
+            return read_file(path, each);
+        }
+        let mut file = File::open(path)?;
+        let metadata = file.metadata()?;
+        let offset = self
+            .offsets
+            .entry((metadata.dev(), metadata.ino()))
+            .or_default();
+        // If no line ends just before the offset, the file was truncated or its inode was reused.
+        if *offset != metadata.len() && !line_ends_before(&file, *offset) {
+            *offset = 0;
+        }
+        file.seek(SeekFrom::Start(*offset))?;
+        match read(file, PartialLine::Leave, each)? {
+            Consumed::Bytes(bytes) => *offset += bytes,
+            Consumed::All => *offset = metadata.len(),
+        }
+        Ok(())
+    }
+}
+
+fn line_ends_before(file: &File, offset: u64) -> bool {
+    let mut byte = [0];
+    offset > 0 && file.read_exact_at(&mut byte, offset - 1).is_ok() && byte == *b"\n"
+}
+
+fn read(
+    input: impl Read,
+    partial_line: PartialLine,
+    each: impl FnMut(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<Consumed> {
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    if input.fill_buf()?.starts_with(GZIP_MAGIC) {
+        let unpacked = BufReader::new(flate2::bufread::MultiGzDecoder::new(input));
+        read_plain(unpacked, PartialLine::Read, each)?;
+        return Ok(Consumed::All);
+    }
+    read_plain(input, partial_line, each).map(Consumed::Bytes)
+}
+
+/// Returns how many bytes were consumed.
+fn read_plain(
+    mut input: impl BufRead,
+    partial_line: PartialLine,
+    mut each: impl FnMut(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<u64> {
+    let mut line = Vec::new();
+    let mut consumed = 0;
+    loop {
+        line.clear();
+        (&mut input)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut line)?;
+        if line.len() as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n") {
+            // An export may be one JSON document on one line.
+            let start = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+            if !matches!(start.first(), Some(b'{' | b'[')) {
+                consumed += MAX_LINE_BYTES + input.skip_until(b'\n')? as u64;
+                continue;
+            }
+            (&mut input)
+                .take(MAX_DOCUMENT_BYTES as u64)
+                .read_until(b'\n', &mut line)?;
+            anyhow::ensure!(line.len() <= MAX_DOCUMENT_BYTES, TooLarge);
+        }
+        let length = line.len() as u64;
+        if length == 0 {
+            return Ok(consumed);
+        }
+        let is_whole = line.ends_with(b"\n");
+        if !is_whole && partial_line == PartialLine::Leave {
+            return Ok(consumed);
+        }
+        each(&decode(&line))?;
+        consumed += length;
+    }
+}
+
+/// Writes the JSON escape of a lone surrogate for bytes that are not UTF-8. A record that has one never verifies,
+/// whereas U+FFFD may be what the record held before it was altered.
+fn decode(line: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(line) {
+        return text.into();
+    }
+    let mut text = String::with_capacity(line.len());
+    for chunk in line.utf8_chunks() {
+        text.push_str(chunk.valid());
+        if !chunk.invalid().is_empty() {
+            text.push_str(r"\udc80");
+        }
+    }
+    text.into()
+}

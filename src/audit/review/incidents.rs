@@ -1,0 +1,249 @@
+//! Gathers the records of each ticket into one incident.
+
+pub(crate) mod text;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::api::pause::Outcome;
+use crate::audit::record::{
+    Body, DecisionRecord, Op, Record, UnlockEvent, UnlockFacts, UnlockRecord,
+};
+use crate::decision::Reason;
+use crate::k8s::object::ObjectRef;
+use crate::policy::Verdict;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Incident {
+    pub ticket: String,
+    pub clusters: BTreeSet<String>,
+    pub users: BTreeSet<String>,
+    /// Whoever approved an unlock, or granted one to another person.
+    pub approvers: BTreeSet<String>,
+    /// The objects that were edited.
+    pub objects: BTreeSet<ObjectRef>,
+    pub opened: Timestamp,
+    pub edits: u64,
+    pub first_edit: Option<Timestamp>,
+    pub last_edit: Option<Timestamp>,
+    pub outcome: Outcome,
+    pub revision: Option<String>,
+    /// Why the outcome is what it is.
+    pub note: &'static str,
+}
+
+/// What the records say of one unlock.
+#[derive(Default)]
+struct Door {
+    until: Timestamp,
+    was_ended: bool,
+    was_paused: bool,
+    resumed: Option<Box<UnlockRecord>>,
+    /// Whether an edit added a field. Argo CD's comparison does not see those.
+    has_added: bool,
+}
+
+/// An object in a cluster.
+type Place = (String, ObjectRef);
+
+struct Gathered {
+    incident: Incident,
+    /// By the unlock's UID.
+    doors: BTreeMap<String, Door>,
+    /// When each object was last edited, and under which unlock.
+    last_edits: BTreeMap<Place, (Timestamp, String)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Incidents {
+    by_ticket: BTreeMap<String, Gathered>,
+    /// When a hand edit of each object was last taken back.
+    reverts: BTreeMap<Place, Timestamp>,
+}
+
+impl Incidents {
+    pub(crate) fn add(&mut self, record: &Record) {
+        match &record.body {
+            Body::Decision(decision) if decision.action != Verdict::Deny => {
+                self.add_decision(record, decision);
+            }
+            Body::Unlock(unlock) => self.add_event(record, unlock),
+            _ => {}
+        }
+    }
+
+    fn gathered(&mut self, cluster: &str, facts: &UnlockFacts) -> &mut Gathered {
+        let gathered = self
+            .by_ticket
+            .entry(facts.ticket().into())
+            .or_insert_with(|| Gathered {
+                incident: Incident {
+                    ticket: facts.ticket().into(),
+                    clusters: BTreeSet::new(),
+                    users: BTreeSet::new(),
+                    approvers: BTreeSet::new(),
+                    objects: BTreeSet::new(),
+                    opened: facts.from,
+                    edits: 0,
+                    first_edit: None,
+                    last_edit: None,
+                    outcome: Outcome::Unknown,
+                    revision: None,
+                    note: "",
+                },
+                doors: BTreeMap::new(),
+                last_edits: BTreeMap::new(),
+            });
+        let incident = &mut gathered.incident;
+        incident.opened = incident.opened.min(facts.from);
+        incident
+            .clusters
+            .extend((!cluster.is_empty()).then(|| cluster.into()));
+        incident.users.insert(facts.user.clone());
+        incident.approvers.extend(
+            facts
+                .approved_by
+                .iter()
+                .chain(&facts.granted_by)
+                .filter(|name| **name != facts.user)
+                .cloned(),
+        );
+        gathered.doors.entry(facts.uid.clone()).or_default().until = facts.until;
+        gathered
+    }
+
+    fn add_event(&mut self, record: &Record, event: &UnlockRecord) {
+        use UnlockEvent::{
+            Approved, Created, Ended, Expired, Outlasted, Paused, Refused, Requested, Resumed,
+            Withdrawn,
+        };
+        if matches!(event.event, Refused | Requested | Approved | Withdrawn) {
+            return;
+        }
+        let facts = &event.unlock;
+        let gathered = self.gathered(&record.cluster, facts);
+        let door = gathered.doors.entry(facts.uid.clone()).or_default();
+        match event.event {
+            Created => gathered
+                .incident
+                .approvers
+                .extend(event.by.clone().filter(|by| *by != facts.user)),
+            Ended | Expired => door.was_ended = true,
+            Paused | Outlasted => door.was_paused = true,
+            Resumed => door.resumed = Some(Box::new(event.clone())),
+            Refused | Requested | Approved | Withdrawn => {}
+        }
+    }
+
+    fn add_decision(&mut self, record: &Record, decision: &DecisionRecord) {
+        let place = || (record.cluster.clone(), decision.object.reference.clone());
+        if decision.situation() == Reason::Reverted {
+            let latest = self.reverts.entry(place()).or_default();
+            *latest = record.time.max(*latest);
+            return;
+        }
+        let Some(facts) = decision
+            .unlock
+            .as_ref()
+            .filter(|_| decision.goes_round_git())
+        else {
+            return;
+        };
+        let Gathered {
+            incident,
+            doors,
+            last_edits,
+        } = self.gathered(&record.cluster, facts);
+        incident.objects.insert(decision.object.reference.clone());
+        incident.edits += decision.writes();
+        incident.first_edit = incident.first_edit.into_iter().chain([record.time]).min();
+        incident.last_edit = incident.last_edit.max(Some(record.time));
+        doors.entry(facts.uid.clone()).or_default().has_added |=
+            decision.changes.iter().any(|change| change.op == Op::Add);
+        let latest = last_edits.entry(place()).or_default();
+        *latest = (record.time, facts.uid.clone()).max(latest.clone());
+    }
+
+    /// The incidents, oldest first.
+    pub(crate) fn finish(&self, now: Timestamp) -> Vec<Incident> {
+        let judged = self.by_ticket.values().map(|gathered| {
+            let (outcome, note) = self.outcome(gathered, now);
+            let resumes = gathered
+                .doors
+                .values()
+                .filter_map(|door| door.resumed.as_ref());
+            let revisions: BTreeSet<_> = resumes
+                .filter_map(|resumed| resumed.revision.as_deref())
+                .collect();
+            Incident {
+                revision: (!revisions.is_empty()).then(|| Vec::from_iter(revisions).join(",")),
+                outcome,
+                note,
+                ..gathered.incident.clone()
+            }
+        });
+        let mut incidents: Vec<_> = judged.collect();
+        incidents.sort_by_key(|incident| incident.opened);
+        incidents
+    }
+
+    fn outcome(
+        &self,
+        Gathered {
+            doors, last_edits, ..
+        }: &Gathered,
+        now: Timestamp,
+    ) -> (Outcome, &'static str) {
+        let outcome_of = |door: &Door| door.resumed.as_ref()?.outcome;
+        if doors
+            .values()
+            .any(|door| !door.was_ended && door.until > now)
+        {
+            return (Outcome::Open, "an unlock is open");
+        }
+        if doors
+            .values()
+            .any(|door| door.was_paused && door.resumed.is_none())
+        {
+            return (Outcome::Open, "a manager is still paused");
+        }
+        if doors
+            .values()
+            .any(|door| outcome_of(door) == Some(Outcome::Forced))
+        {
+            return (
+                Outcome::Forced,
+                "a manager was resumed without waiting for Git",
+            );
+        }
+        let of_object = |(place, (time, uid)): (&Place, &(Timestamp, String))| {
+            let door = doors.get(uid);
+            let is_argos_word = door.is_some_and(|door| {
+                door.has_added && door.resumed.as_ref().is_some_and(|it| it.by.is_none())
+            });
+            match door.and_then(outcome_of) {
+                Some(Outcome::InGit | Outcome::Reverted) if is_argos_word => (
+                    Outcome::Unknown,
+                    "Argo CD found no difference, but it does not see added fields; `drift --repo` tells",
+                ),
+                Some(Outcome::InGit) => (Outcome::InGit, ""),
+                Some(Outcome::Reverted) => (Outcome::Reverted, ""),
+                _ if self.reverts.get(place).is_some_and(|revert| revert > time) => {
+                    (Outcome::Reverted, "")
+                }
+                _ => (
+                    Outcome::Unknown,
+                    "the records do not say what became of the edits; `drift --repo` tells",
+                ),
+            }
+        };
+        last_edits
+            .iter()
+            .map(of_object)
+            .max()
+            .unwrap_or((Outcome::Unknown, "no edit was recorded"))
+    }
+}

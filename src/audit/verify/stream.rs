@@ -1,0 +1,145 @@
+//! What the verifier gathers about one stream while it reads the input.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::coverage::{self, Heartbeat, Interval};
+use super::findings::Finding;
+use super::ledger::{Fingerprint, Ledger};
+use super::period::Bounds;
+use crate::audit::record::Phase;
+use crate::audit::record::checkpoint::{Checkpoint, Skipped, Witnessed};
+
+/// The hash of a record according to a checkpoint. These sort by position.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct WitnessedHash {
+    pub seq: u64,
+    pub hash: Fingerprint,
+    pub is_signed: bool,
+}
+
+/// The contents of a `blind` record.
+pub(crate) struct BlindEvent {
+    pub subject: String,
+    pub seq: u64,
+    pub phase: Phase,
+    pub time: Timestamp,
+    pub cause: String,
+}
+
+/// What a sidecar's checkpoint says about another stream.
+struct DeliveredHead {
+    checkpoint_seq: u64,
+    head: Witnessed,
+}
+
+#[derive(Default)]
+pub(crate) struct Stream {
+    pub ledger: Ledger,
+    /// The times of the earliest and the latest record.
+    pub period: Option<Interval>,
+    pub cluster: String,
+    pub host: String,
+    pub is_sidecar: bool,
+    /// The position of the `stop` record.
+    pub stop: Option<u64>,
+    pub blind_events: Vec<BlindEvent>,
+    pub witnessed_hashes: BTreeSet<WitnessedHash>,
+    pub heartbeats: Vec<Heartbeat>,
+    /// The position of the first record that the input is known to have held.
+    pub expected_from: Option<u64>,
+    /// The records of this stream that, according to checkpoints, a sink never got.
+    pub skipped: Vec<Skipped>,
+
+    // These fields serve the verification of a period.
+    pub bounds: Bounds,
+    /// Findings about single records, by position. Whether they concern the period shows only at the end.
+    pub doubts: Vec<(u64, Finding)>,
+    /// The records before this position are from before the period.
+    pub needed_from: u64,
+    pub has_outlived_period: bool,
+
+    // The remaining fields come from checkpoints, so only a sidecar's stream has them.
+    /// The latest head of each other stream, keyed by that stream's id.
+    delivered: BTreeMap<String, DeliveredHead>,
+    /// How many bytes each sink was behind at the checkpoint whose position is `backlog_seq`.
+    pub backlog: BTreeMap<String, u64>,
+    backlog_seq: u64,
+    pub signed_checkpoints: BTreeSet<u64>,
+    pub last_unsigned_checkpoint: Option<u64>,
+    /// Whether checkpoints were ignored because they say that the signing key could not be read.
+    pub lacked_key: bool,
+}
+
+impl Stream {
+    /// Widens the stream's period. The latest record decides which cluster the stream belongs to.
+    pub(crate) fn note_record(&mut self, time: Timestamp, cluster: &str) {
+        let (from, to) = self.period.unwrap_or((time, time));
+        self.period = Some((from.min(time), to.max(time)));
+        if time >= to && self.cluster != cluster {
+            cluster.clone_into(&mut self.cluster);
+        }
+    }
+
+    pub(crate) fn expect_from(&mut self, seq: u64) {
+        self.expected_from = Some(self.expected_from.map_or(seq, |known| known.min(seq)));
+    }
+
+    pub(crate) fn note_checkpoint(&mut self, seq: u64, is_signed: bool, checkpoint: &Checkpoint) {
+        if is_signed {
+            self.signed_checkpoints.insert(seq);
+        } else if !checkpoint.key_missing {
+            self.last_unsigned_checkpoint = self.last_unsigned_checkpoint.max(Some(seq));
+        }
+        if seq > self.backlog_seq && checkpoint.skipped.is_empty() {
+            self.backlog_seq = seq;
+            self.backlog.clone_from(&checkpoint.backlog);
+        }
+        for head in &checkpoint.heads {
+            let known = self.delivered.get(&head.stream);
+            if known.is_none_or(|known| known.checkpoint_seq < seq) {
+                let latest = DeliveredHead {
+                    checkpoint_seq: seq,
+                    head: head.clone(),
+                };
+                self.delivered.insert(head.stream.clone(), latest);
+            }
+        }
+    }
+
+    /// The latest head that this stream's checkpoints give for each other stream.
+    pub(crate) fn delivered(&self) -> impl Iterator<Item = &Witnessed> {
+        self.delivered.values().map(|latest| &latest.head)
+    }
+
+    /// The position of the last record that a checkpoint names, or 0 if there is none.
+    pub(crate) fn last_witnessed(&self) -> u64 {
+        self.witnessed_hashes
+            .last()
+            .map_or(0, |witnessed| witnessed.seq)
+    }
+
+    /// Returns the periods in which this stream shows that the webhook was running. A sidecar's stream has none,
+    /// because the sidecar can run while the webhook is down.
+    pub(crate) fn alive(&self) -> Vec<Interval> {
+        if self.is_sidecar {
+            return Vec::new();
+        }
+        let mut heartbeats = self.heartbeats.clone();
+        // The earliest and the latest record count as heartbeats too.
+        if let Some((from, to)) = self.period {
+            let interval_seconds = match self.heartbeats.first() {
+                Some(first) => first.interval_seconds,
+                None => coverage::DEFAULT_INTERVAL_SECONDS,
+            };
+            for time in [from, to] {
+                heartbeats.push(Heartbeat {
+                    time,
+                    interval_seconds,
+                });
+            }
+        }
+        coverage::alive(heartbeats)
+    }
+}

@@ -1,0 +1,34 @@
+//! Which cluster a command talks to, and as whom.
+
+use std::path::PathBuf;
+
+use super::{ApiError, Cluster, Impersonation};
+
+/// Connects only when asked, because many commands need no cluster.
+pub(crate) struct Connector {
+    /// Commands enter the runtime themselves, because those that use the blocking PostgreSQL client must stay outside it.
+    pub runtime: tokio::runtime::Handle,
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub impersonation: Impersonation,
+    /// From `-n`.
+    pub namespace: Option<String>,
+}
+
+impl Connector {
+    pub(crate) async fn connect(&self) -> Result<Cluster, ApiError> {
+        Cluster::connect_as(
+            self.kubeconfig.as_deref(),
+            self.context.as_deref(),
+            &self.impersonation,
+        )
+        .await
+    }
+
+    /// The namespace from `-n`, or else that of the kubeconfig context.
+    pub(crate) fn namespace_in<'a>(&'a self, cluster: &'a Cluster) -> &'a str {
+        self.namespace
+            .as_deref()
+            .unwrap_or(cluster.default_namespace())
+    }
+}

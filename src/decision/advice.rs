@@ -1,0 +1,182 @@
+//! What to tell the caller: who manages the object, what will become of the edit, and where the change belongs.
+//!
+//! The decision rests on the full evidence. The advice holds only what the caller may read.
+
+use std::cell::RefCell;
+
+use super::evaluation::Evaluation;
+use super::{
+    Contents, Decision, Edit, Evaluator, Fate, Forecast, PauseStep, Reason, SourceLocation,
+};
+use crate::fields::declared::Declared;
+use crate::fields::diff::Change;
+use crate::gitops;
+use crate::gitops::ownership::{Access, Answer, Viewer};
+use crate::k8s::object::ObjectRef;
+use crate::policy::Verdict;
+
+/// How many managers a message about a delete names. Each costs an access check.
+const MAX_NAMED_MANAGERS: usize = 3;
+/// Any number of managers can list one object. Those past this many are left out of a message unchecked.
+const MAX_CHECKED_MANAGERS: usize = 8;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Advice {
+    pub answer: Answer,
+    /// The decision's manager, if the caller may read it.
+    pub manager: Option<ObjectRef>,
+    pub forecast: Option<Forecast>,
+    pub whereabouts: Vec<SourceLocation>,
+    /// For an unlocked edit that would not last.
+    pub pause: Vec<PauseStep>,
+    /// The part of the decision's contents whose managers may be named.
+    pub contents: Contents,
+    /// JSON pointers to the annotations that a denied write sets, if it does nothing else and Git declares none
+    /// of them. They may be a trigger that the table of operations lacks.
+    pub possible_operations: Vec<String>,
+}
+
+/// What a manager will do about an edit of a field that Git sets, and how to stop it.
+#[derive(Debug, Clone)]
+pub(crate) struct Outlook {
+    pub manager: ObjectRef,
+    pub forecast: Forecast,
+    pub pause: Vec<PauseStep>,
+}
+
+impl Evaluator<'_> {
+    pub(crate) fn advise(self, edit: &Edit<'_>, decision: &Decision) -> Advice {
+        let evaluation = Evaluation::after(self, edit, decision);
+        let checked = RefCell::new(Vec::new());
+        let access =
+            |object: &ObjectRef| self.access_within_limit(object, &mut checked.borrow_mut());
+        let viewer = Viewer::Restricted(&access);
+        let repository_viewer = if self.policy.message.show_repository {
+            Viewer::Restricted(&|_| Access::Allowed)
+        } else {
+            viewer
+        };
+        let forecast = self
+            .visible_manager(decision, repository_viewer)
+            .and_then(|manager| evaluation.forecast_for(decision, manager));
+        let will_be_undone = forecast
+            .as_ref()
+            .is_some_and(|forecast| forecast.fate != Fate::Unnoticed);
+        let manager = self.visible_manager(decision, viewer);
+        let pause = match manager {
+            Some(manager) if decision.unlock.is_some() && will_be_undone => {
+                self.pause_steps(manager, viewer)
+            }
+            _ => Vec::new(),
+        };
+        Advice {
+            manager: manager.map(|manager| manager.reference.clone()),
+            forecast,
+            whereabouts: self.source_locations_of(edit, decision, repository_viewer),
+            pause,
+            contents: decision
+                .contents
+                .as_ref()
+                .map(|contents| nameable(contents, viewer))
+                .unwrap_or_default(),
+            possible_operations: if decision.action() == Verdict::Deny {
+                evaluation.possible_operations(decision)
+            } else {
+                Vec::new()
+            },
+            // Last, so that the access checks go to the managers that the rest of the advice is about.
+            answer: self
+                .cache
+                .answer(evaluation.subject(), self.settings, self.lookups, viewer),
+        }
+    }
+
+    /// The caller's access to `object`. `checked` holds the managers that were asked about so far.
+    fn access_within_limit(self, object: &ObjectRef, checked: &mut Vec<ObjectRef>) -> Access {
+        // This cluster's RBAC says nothing about a hub. So a hub's managers are always named, and the policy
+        // says whether their repositories are shown.
+        if !object.hub.is_empty() {
+            return Access::Allowed;
+        }
+        if gitops::kind_of(object).is_some() && !checked.contains(object) {
+            if checked.len() == MAX_CHECKED_MANAGERS {
+                return Access::Undecided;
+            }
+            checked.push(object.clone());
+        }
+        self.lookups.access(object)
+    }
+
+    /// The forecast on the full evidence, whatever the caller may read.
+    pub(crate) fn forecast_of(self, edit: &Edit<'_>, decision: &Decision) -> Option<Forecast> {
+        let manager = self.visible_manager(decision, Viewer::Unrestricted)?;
+        Evaluation::after(self, edit, decision).forecast_for(decision, manager)
+    }
+
+    pub(crate) fn outlook(self, manager: &ObjectRef) -> Option<Outlook> {
+        let found = self
+            .cache
+            .index
+            .get(manager)
+            .filter(|found| found.list.is_local() && !found.profile.leaves_edits)?;
+        let fate = if found.profile.paused || self.cache.is_held(found) {
+            Fate::Waits
+        } else {
+            Fate::Undone
+        };
+        let forecast = Forecast {
+            product: gitops::kind_of(manager)?.product(),
+            healing: found.profile.healing.clone(),
+            fate,
+        };
+        Some(Outlook {
+            manager: manager.clone(),
+            forecast,
+            pause: self.pause_steps(found, Viewer::Unrestricted),
+        })
+    }
+}
+
+/// The largest shares of `contents`, as far as `viewer` may read their managers.
+fn nameable(contents: &Contents, viewer: Viewer<'_>) -> Contents {
+    let mut largest: Vec<_> = contents.0.iter().collect();
+    largest.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let named = largest
+        .into_iter()
+        .take(MAX_NAMED_MANAGERS)
+        .filter(|(manager, _)| viewer.may_read(manager));
+    Contents(
+        named
+            .map(|(manager, count)| (manager.clone(), *count))
+            .collect(),
+    )
+}
+
+impl Evaluation<'_> {
+    fn possible_operations(&self, decision: &Decision) -> Vec<String> {
+        let declared = self.declared();
+        let lookup = declared.lookup();
+        let is_undeclared = |change: &Change<'_>| match declared {
+            Declared::Unknown => change.before().is_absent(),
+            _ => !lookup.holds(change),
+        };
+        let may_be_a_trigger = |change: &Change<'_>| {
+            change.is_annotation() && is_undeclared(change) && !self.touches_guarded_input(change)
+        };
+
+        let is_about_a_member =
+            matches!(decision.situation, Reason::Managed | Reason::Suspended) && self.is_listed();
+        if !is_about_a_member
+            || !self.all_changes(may_be_a_trigger)
+            || self.edit.rewritten_declaration().is_some()
+        {
+            return Vec::new();
+        }
+        self.edit
+            .leaves
+            .list
+            .iter()
+            .map(|change| change.path.pointer())
+            .collect()
+    }
+}

@@ -1,0 +1,9 @@
+//! What a field is: its path, the keys of its lists, whether it has changed, who wrote it, and the patterns that pick it.
+
+pub(crate) mod declared;
+pub(crate) mod diff;
+pub(crate) mod field;
+pub(crate) mod path;
+pub(crate) mod pattern;
+pub(crate) mod same;
+pub(crate) mod sensitive;

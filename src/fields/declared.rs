@@ -1,0 +1,205 @@
+//! Whether Git declares a field, as far as the object itself can tell.
+
+mod index;
+mod manifest;
+mod owners;
+mod rewrite;
+mod source;
+mod strategy;
+
+use std::cell::RefCell;
+
+use self::index::Index;
+pub(crate) use self::owners::Owners;
+pub(crate) use self::rewrite::rewritten;
+use self::source::Source;
+pub(crate) use self::source::is_hand_tool;
+use self::strategy::Strategies;
+use super::diff::Change;
+use super::path::{Segment, Step};
+use crate::k8s::json::{Document, Node};
+
+/// What a manager last applied to an object.
+pub(crate) enum Declared<'a> {
+    /// This is preferred to field sets, because under client-side apply the manager's field set also holds every
+    /// defaulted field.
+    LastApplied(Document<'a>),
+    FieldSets(Vec<Node<'a>>),
+    Unknown,
+}
+
+impl<'a> Declared<'a> {
+    pub(crate) fn read(metadata: Node<'a>, field_managers: &[&str]) -> Self {
+        if Source::of(metadata, field_managers) == Source::LastApplied
+            && let Some(document) = source::last_applied(metadata)
+                .string()
+                .and_then(Document::parse)
+        {
+            return Self::LastApplied(document);
+        }
+        let sets = source::current_field_sets(metadata, field_managers);
+        if sets.is_empty() {
+            Self::Unknown
+        } else {
+            Self::FieldSets(sets)
+        }
+    }
+
+    /// Whether Git declares the changed field. If that is unknown, every field except the finalizers counts as
+    /// declared.
+    pub(crate) fn holds(&self, change: &Change<'_>) -> bool {
+        self.lookup().holds(change)
+    }
+
+    /// For asking about many changes.
+    pub(crate) fn lookup(&self) -> Lookup<'_> {
+        let manifest = match self {
+            Self::LastApplied(document) => document.root(),
+            Self::FieldSets(_) | Self::Unknown => Node::ABSENT,
+        };
+        Lookup {
+            declared: self,
+            strategies: Strategies::of(manifest),
+            index: RefCell::default(),
+        }
+    }
+}
+
+/// How a changed field relates to what was applied.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// Git sets the field, or a value around it that is applied as a whole.
+    Declared,
+    /// Git sets it, but the change need not be drift.
+    DeclaredInDoubt,
+    /// It lies in a list that Git sets. The comparison skips it, and an apply replaces the list.
+    Uncompared,
+    /// It lies in a value that a field set names without any of its parts. Either the value is atomic, or Git sets it
+    /// to `{}`.
+    Enclosed {
+        was_empty: bool,
+    },
+    /// Git does not set it, but an apply drops it all the same.
+    Displaced,
+    /// Git does not set it, but the change may be drift.
+    UndeclaredInDoubt,
+    Undeclared,
+}
+
+impl Standing {
+    fn is_held(self) -> bool {
+        match self {
+            Self::Declared | Self::DeclaredInDoubt | Self::Uncompared => true,
+            Self::Enclosed { was_empty } => !was_empty,
+            Self::Displaced | Self::UndeclaredInDoubt | Self::Undeclared => false,
+        }
+    }
+}
+
+/// A [`Declared`] that reads each long map or list once, however many changes lie in it.
+pub(crate) struct Lookup<'a> {
+    declared: &'a Declared<'a>,
+    strategies: Strategies,
+    index: RefCell<Index<'a>>,
+}
+
+impl Lookup<'_> {
+    pub(crate) fn holds(&self, change: &Change<'_>) -> bool {
+        self.standing(change).is_held()
+    }
+
+    pub(crate) fn standing(&self, change: &Change<'_>) -> Standing {
+        let index = &mut *self.index.borrow_mut();
+        let path = &change.path;
+        match self.declared {
+            Declared::LastApplied(document) => manifest::Search {
+                manifest: document.root(),
+                strategies: &self.strategies,
+                index,
+                path,
+            }
+            .standing(),
+            Declared::FieldSets(sets) => sets
+                .iter()
+                .map(|&set| in_applied_set(set, change, index))
+                .filter(|&standing| standing != Standing::Undeclared)
+                .max_by_key(|standing| standing.is_held())
+                .unwrap_or(Standing::Undeclared),
+            Declared::Unknown if path.starts_with(&["metadata", "finalizers"]) => {
+                Standing::UndeclaredInDoubt
+            }
+            Declared::Unknown => Standing::DeclaredInDoubt,
+        }
+    }
+}
+
+pub(crate) fn field_sets(
+    metadata: Node<'_>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> impl Iterator<Item = Node<'_>> {
+    let entries = metadata.get("managedFields").items();
+    entries
+        .filter(move |entry| is_wanted(&entry.get("manager").text()))
+        .map(|entry| entry.get("fieldsV1"))
+}
+
+/// The entries of managedFields for whatever wrote to the object since `field_managers` last changed it, other than
+/// themselves. Those writers may have taken fields that Git declares.
+pub(crate) fn later_field_sets<'a>(metadata: Node<'a>, field_managers: &[&str]) -> Vec<Node<'a>> {
+    let time = |entry: Node<'a>| entry.get("time").text();
+    let applied = source::entries_of(metadata, field_managers).map(time).max();
+    let entries = metadata.get("managedFields").items();
+    entries
+        .filter(|entry| !field_managers.contains(&&*entry.get("manager").text()))
+        // A write to `scale` leaves no time.
+        .filter(|&entry| time(entry).is_empty() || Some(time(entry)) >= applied)
+        .map(|entry| entry.get("fieldsV1"))
+        .collect()
+}
+
+pub(crate) fn is_applied_server_side(metadata: Node<'_>, field_managers: &[&str]) -> bool {
+    source::entries_of(metadata, field_managers).any(source::is_server_side)
+}
+
+fn in_applied_set<'a>(set: Node<'a>, change: &Change<'_>, index: &mut Index<'a>) -> Standing {
+    // A Secret's `stringData` is stored as `data`, but keeps its own name in the field set.
+    if let Some(["data", key]) = change.path.fields()
+        && let Some(keys) = index.field(set, "f:stringData")
+        && index.field(keys, &format!("f:{key}")).is_some()
+    {
+        return Standing::Declared;
+    }
+    in_field_set(set, &change.path, index)
+}
+
+fn in_field_set<'a>(set: Node<'a>, steps: &[Step<'_>], index: &mut Index<'a>) -> Standing {
+    if set.is_empty() {
+        return Standing::Undeclared;
+    }
+    let mut here = set;
+    let mut was_empty = true;
+    for step in steps {
+        if here.is_empty() {
+            return Standing::Enclosed { was_empty };
+        }
+        let next = match &step.segment {
+            Segment::Field(name) => index.field(here, &format!("f:{name}")),
+            Segment::Item { .. } => index.item_set(here, step.either()),
+        };
+        match next {
+            Some(next) if next.is_present() => here = next,
+            _ => return Standing::Undeclared,
+        }
+        was_empty = step.old.is_empty();
+    }
+    // A keyed list is one change if it was reordered, and the items that moved need not be Git's.
+    let is_reordered = |step: &Step<'_>| step.old.is_list() && step.new.is_list();
+    if !here.is_empty() && steps.last().is_some_and(is_reordered) {
+        Standing::DeclaredInDoubt
+    } else {
+        Standing::Declared
+    }
+}
+
+#[cfg(test)]
+mod tests;

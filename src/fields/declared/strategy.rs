@@ -1,0 +1,128 @@
+//! How a client-side apply merges each map and list. These are the patch strategies of the Kubernetes API.
+
+use crate::fields::path::Step;
+use crate::k8s::json::Node;
+use crate::k8s::object::group_of;
+
+/// The groups with a dot whose types Argo CD has compiled in. Others under `k8s.io`, such as the Gateway API's, are
+/// custom resources.
+const BUILT_IN_GROUPS: [&str; 11] = [
+    "admissionregistration.k8s.io",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum ListStrategy {
+    /// Items are paired by this field or, without one, by their value.
+    Merge(Option<&'static str>),
+    Replace,
+    /// Replaced too, but Argo CD compares only the fields that Git's item at the same position has.
+    ReplaceByPosition,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum MapStrategy {
+    Merge,
+    /// Fields that Git lacks are dropped, and the others are merged.
+    RetainKeys,
+    Replace,
+}
+
+/// The strategies of one kind.
+pub(super) struct Strategies {
+    kind: String,
+    pub is_built_in: bool,
+}
+
+impl Strategies {
+    pub(super) fn of(manifest: Node<'_>) -> Self {
+        let api_version = manifest.get("apiVersion").text();
+        let group = group_of(&api_version);
+        Self {
+            kind: manifest.get("kind").to_text(),
+            is_built_in: !group.contains('.') || BUILT_IN_GROUPS.contains(&group),
+        }
+    }
+
+    pub(super) fn list(&self, path: &[Step<'_>]) -> ListStrategy {
+        if !self.is_built_in {
+            return ListStrategy::ReplaceByPosition;
+        }
+        if let Some(strategy) = metadata_list(path) {
+            return strategy;
+        }
+        // A Pod's spec lies at another depth in each kind, so only the end of the path counts.
+        let (parent, name) = last_fields(path);
+        let key = match (self.kind.as_str(), parent, name) {
+            ("StatefulSet", "spec", "volumeClaimTemplates") => {
+                return ListStrategy::ReplaceByPosition;
+            }
+            ("Node", "spec", "podCIDRs") => return ListStrategy::Merge(None),
+            ("Service", "spec", "ports") => "port",
+            (_, "containers" | "initContainers" | "ephemeralContainers", "ports") => {
+                "containerPort"
+            }
+            (_, _, "volumeMounts") => "mountPath",
+            (_, _, "volumeDevices") => "devicePath",
+            (_, "spec", "hostAliases") => "ip",
+            (_, "spec", "topologySpreadConstraints") => "topologyKey",
+            ("ServiceAccount", "", "secrets")
+            | ("CSINode", "spec", "drivers")
+            | (_, "", "webhooks")
+            | (_, _, "env" | "matchConditions")
+            | ("ValidatingAdmissionPolicy", "spec", "variables")
+            | (
+                _,
+                "spec",
+                "containers"
+                | "initContainers"
+                | "ephemeralContainers"
+                | "imagePullSecrets"
+                | "resourceClaims"
+                | "schedulingGates"
+                | "volumes",
+            ) => "name",
+            _ => return ListStrategy::Replace,
+        };
+        ListStrategy::Merge(Some(key))
+    }
+
+    pub(super) fn map(&self, path: &[Step<'_>]) -> MapStrategy {
+        if !self.is_built_in {
+            return MapStrategy::Merge;
+        }
+        let (parent, name) = last_fields(path);
+        match (self.kind.as_str(), parent, name) {
+            ("PodDisruptionBudget", "spec", "selector") => MapStrategy::Replace,
+            ("Deployment", "spec", "strategy") | (_, "spec", "volumes" | "resourceClaims") => {
+                MapStrategy::RetainKeys
+            }
+            _ => MapStrategy::Merge,
+        }
+    }
+}
+
+/// The lists in metadata that many controllers share.
+pub(super) fn metadata_list(path: &[Step<'_>]) -> Option<ListStrategy> {
+    match last_fields(path) {
+        ("metadata", "finalizers") => Some(ListStrategy::Merge(None)),
+        ("metadata", "ownerReferences") => Some(ListStrategy::Merge(Some("uid"))),
+        _ => None,
+    }
+}
+
+/// The last two field names of a path, skipping list items. A missing one is `""`.
+fn last_fields<'p>(path: &'p [Step<'_>]) -> (&'p str, &'p str) {
+    let mut names = path.iter().rev().filter_map(Step::field);
+    let name = names.next().unwrap_or_default();
+    (names.next().unwrap_or_default(), name)
+}

@@ -1,0 +1,283 @@
+//! Names one field, so that it can be found in other versions of an object: the live one, Git's, or a patch for it.
+
+use serde_json::{Map, Value};
+
+use super::path::{Path, Segment};
+use super::same::{holds_quantities, is_same};
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Part {
+    Name(String),
+    /// The item of a list that has these key fields.
+    Keyed(Map<String, Value>),
+    /// The item of a list of scalars that has this value.
+    Scalar(Value),
+    Position(usize),
+}
+
+impl Part {
+    fn position_in(&self, items: &[Value]) -> Option<usize> {
+        match self {
+            Self::Name(_) => None,
+            Self::Keyed(key) => items.iter().position(|item| has_key(item, key)),
+            Self::Scalar(value) => items.iter().position(|item| item == value),
+            Self::Position(at) => (*at < items.len()).then_some(*at),
+        }
+    }
+
+    pub(crate) fn get<'a>(&self, parent: &'a Value) -> Option<&'a Value> {
+        let found = match self {
+            Self::Name(name) => parent.get(name),
+            _ => parent.get(self.position_in(parent.as_array()?)?),
+        };
+        found.filter(|value| !value.is_null())
+    }
+
+    /// The part that names `item` in lists of its sort.
+    pub(crate) fn of_item(item: &Value) -> Option<Self> {
+        let mut names = ["mountPath", "containerPort", "port", "name"].into_iter();
+        let name = names.find(|name| {
+            item.get(name)
+                .is_some_and(|key| key.is_string() || key.is_number())
+        })?;
+        Some(Self::Keyed(Map::from_iter([(
+            name.into(),
+            item[name].clone(),
+        )])))
+    }
+}
+
+/// A manifest may leave out the protocol, which is part of a port's key.
+fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
+    key.iter().all(|(name, value)| match item.get(name) {
+        Some(own) => own == value,
+        None => name == "protocol" && value == "TCP",
+    })
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Field(pub Vec<Part>);
+
+impl Field {
+    pub(crate) fn named(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(
+            names
+                .into_iter()
+                .map(|name| Part::Name(name.into()))
+                .collect(),
+        )
+    }
+
+    /// Ends at a list without keys whose length has changed, because a position there names another item elsewhere.
+    pub(crate) fn of(path: &Path<'_>) -> Self {
+        let mut parts = Vec::new();
+        for (at, step) in path.iter().enumerate() {
+            parts.push(match &step.segment {
+                Segment::Field(name) => Part::Name(name.to_string()),
+                Segment::Item { key: Some(key), .. } => match key.to_value(step.either()) {
+                    Some(Value::Object(key)) => Part::Keyed(key),
+                    _ => Part::Scalar(step.either().to_value().unwrap_or_default()),
+                },
+                Segment::Item { old, .. } => {
+                    let list = &path[at.saturating_sub(1)];
+                    match old {
+                        Some(position) if list.old.items().count() == list.new.items().count() => {
+                            Part::Position(*position)
+                        }
+                        _ => break,
+                    }
+                }
+            });
+        }
+        Self(parts)
+    }
+
+    pub(crate) fn child(&self, part: Part) -> Self {
+        Self([&self.0[..], &[part]].concat())
+    }
+
+    pub(crate) fn join(&self, rest: &Self) -> Self {
+        Self([&self.0[..], &rest.0].concat())
+    }
+
+    pub(crate) fn start(&self, length: usize) -> Self {
+        Self(self.0.iter().take(length).cloned().collect())
+    }
+
+    pub(crate) fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Name(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+
+    /// A null counts as absent.
+    pub(crate) fn get<'a>(&self, object: &'a Value) -> Option<&'a Value> {
+        self.0
+            .iter()
+            .try_fold(object, |parent, part| part.get(parent))
+    }
+
+    /// How many of the parts `object` has.
+    pub(crate) fn depth_in(&self, object: &Value) -> usize {
+        let mut here = object;
+        self.0
+            .iter()
+            .take_while(|part| part.get(here).inspect(|child| here = child).is_some())
+            .count()
+    }
+
+    /// Whether the field has the same value in both, or is in neither.
+    pub(crate) fn is_same_in(&self, declared: &Value, stored: &Value) -> bool {
+        match (self.get(declared), self.get(stored)) {
+            (Some(declared), Some(stored)) => {
+                is_same(declared, stored, self.names().any(holds_quantities))
+            }
+            (declared, stored) => declared.is_none() && stored.is_none(),
+        }
+    }
+
+    /// Gives `object` the field as `source` has it.
+    pub(crate) fn copy(&self, source: &Value, object: &mut Value) {
+        self.set(object, self.get(source).cloned(), source);
+    }
+
+    /// Sets or removes the field. `like` says where a new item goes in its list, and which emptied parents stay.
+    pub(crate) fn set(&self, object: &mut Value, value: Option<Value>, like: &Value) {
+        match value {
+            Some(value) => put(&self.0, object, value, like),
+            None => remove(&self.0, object, Some(like)),
+        }
+    }
+}
+
+fn put(parts: &[Part], here: &mut Value, value: Value, like: &Value) {
+    let Some((part, rest)) = parts.split_first() else {
+        *here = value;
+        return;
+    };
+    if here.is_null() {
+        *here = if matches!(part, Part::Name(_)) {
+            Map::new().into()
+        } else {
+            Value::Array(Vec::new())
+        };
+    }
+    let child = match (part, here) {
+        (Part::Name(name), Value::Object(fields)) => fields.entry(name).or_insert(Value::Null),
+        (Part::Keyed(_) | Part::Scalar(_), Value::Array(items))
+            if part.position_in(items).is_none() =>
+        {
+            let at = place_for(part, items, like);
+            items.insert(
+                at,
+                if let Part::Keyed(key) = part {
+                    key.clone().into()
+                } else {
+                    Value::Null
+                },
+            );
+            &mut items[at]
+        }
+        (_, Value::Array(items)) => match part.position_in(items) {
+            Some(at) => &mut items[at],
+            None => return,
+        },
+        _ => return,
+    };
+    put(rest, child, value, part.get(like).unwrap_or(&Value::Null));
+}
+
+/// Before the first of its successors in `like` that `items` has too, and otherwise last.
+fn place_for(part: &Part, items: &[Value], like: &Value) -> usize {
+    let model = like.as_array().map_or(&[][..], Vec::as_slice);
+    let successors = part
+        .position_in(model)
+        .map_or(&[][..], |at| &model[at + 1..]);
+    let mut positions = successors
+        .iter()
+        .filter_map(|successor| Part::of_item(successor)?.position_in(items));
+    positions.next().unwrap_or(items.len())
+}
+
+fn remove(parts: &[Part], here: &mut Value, like: Option<&Value>) {
+    let Some((part, rest)) = parts.split_first() else {
+        return;
+    };
+    let like = like.and_then(|like| part.get(like));
+    let must_go = |child: &mut Value| {
+        let is_empty = |value: &Value| {
+            value.as_object().is_some_and(Map::is_empty)
+                || value.as_array().is_some_and(Vec::is_empty)
+        };
+        let was_empty = is_empty(child);
+        remove(rest, child, like);
+        rest.is_empty() || (like.is_none() && !was_empty && is_empty(child))
+    };
+    match (part, here) {
+        (Part::Name(name), Value::Object(fields)) => {
+            fields.retain(|own, child| own != name || !must_go(child));
+        }
+        (_, Value::Array(items)) => {
+            if let Some(at) = part.position_in(items)
+                && must_go(&mut items[at])
+            {
+                items.remove(at);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fields::diff::{Changes, Extent};
+    use crate::k8s::json::Document;
+
+    #[test]
+    fn copying_each_changed_field_turns_one_version_into_the_other() {
+        let env = |names: &[&str]| {
+            names
+                .iter()
+                .map(|name| json!({"name": name, "value": "1"}))
+                .collect::<Value>()
+        };
+        for (one, other) in [
+            (
+                json!({"env": env(&["a", "c"])}),
+                json!({"env": env(&["z", "a", "b", "c", "d"])}),
+            ),
+            (
+                json!({"x": 1}),
+                json!({"x": 1, "env": env(&["a"]), "limits": {"cpu": "1"}}),
+            ),
+            (
+                json!({"args": ["a", "b"]}),
+                json!({"args": ["a", "x", "b"]}),
+            ),
+            (
+                json!({"rules": [{"host": "a"}], "keep": {}}),
+                json!({"rules": [{"host": "b"}], "keep": {"a": 1}}),
+            ),
+            (
+                json!({"finalizers": ["a"]}),
+                json!({"finalizers": ["a", "b"]}),
+            ),
+        ] {
+            for (from, to) in [(&one, &other), (&other, &one)] {
+                let [old, new] = [from, to].map(Document::from_value);
+                let mut copy = from.clone();
+                for change in Changes::between(old.root(), new.root(), Extent::Object)
+                    .leaves()
+                    .list
+                {
+                    Field::of(&change.path).copy(to, &mut copy);
+                }
+                assert_eq!(&copy, to);
+            }
+        }
+    }
+}

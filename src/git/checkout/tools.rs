@@ -1,0 +1,41 @@
+//! Runs `git`, `kustomize` and `helm`.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{anyhow, bail};
+
+use crate::text::shortened;
+
+const MAX_ERROR_BYTES: usize = 600;
+
+/// Returns what the program printed.
+pub(super) fn run(program: &str, arguments: &[&str], folder: &Path) -> anyhow::Result<String> {
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .current_dir(folder)
+        .stdin(Stdio::null());
+    // Helm would hand a URL of another scheme to a plugin. kustomize runs none unless it is told to.
+    command.env("HELM_PLUGINS", "/nonexistent");
+    let output = command.output().map_err(|error| match error.kind() {
+        ErrorKind::NotFound => anyhow!("{program} is needed, and is not on the PATH"),
+        _ => anyhow!("{program} could not be started: {error}"),
+    })?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let mut lines = said
+            .lines()
+            .filter(|line| !line.starts_with("# Warning") && !line.is_empty());
+        let cause = lines
+            .clone()
+            .find(|line| line.starts_with("Error"))
+            .or(lines.next_back());
+        bail!(
+            "{program} failed: {}",
+            shortened(cause.unwrap_or_default(), MAX_ERROR_BYTES)
+        );
+    }
+    Ok(String::from_utf8(output.stdout)?)
+}

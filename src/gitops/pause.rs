@@ -1,0 +1,4 @@
+//! How a manager is paused: which fields do that, and which of them hold.
+
+pub(crate) mod pause_field;
+pub(crate) mod plan;

@@ -1,0 +1,81 @@
+//! An incident from its unlock to its end: who may write its resources, which pauses hold, and when they can end.
+
+pub(crate) mod admission;
+pub(crate) mod controller;
+pub(crate) mod end_check;
+pub(crate) mod ending;
+pub(crate) mod inspection;
+pub(crate) mod manual_pause;
+pub(crate) mod opening;
+mod pause_state;
+pub(crate) mod selection;
+pub(crate) mod sync_evidence;
+pub(crate) mod target;
+#[cfg(test)]
+mod tests;
+pub(crate) mod text;
+pub(crate) mod waiting;
+
+use std::collections::BTreeMap;
+
+use crate::api::unlock::Coverage;
+use crate::gitops::Manager;
+use crate::gitops::cache::Cache;
+use crate::gitops::ownership::Area;
+use crate::k8s::api_resources::Scope;
+use crate::k8s::object::ObjectRef;
+
+/// The members that an unlock in `home` covers, by their manager.
+pub(crate) fn covered_members(
+    cache: &Cache,
+    home: &str,
+    coverage: &Coverage,
+) -> BTreeMap<ObjectRef, Vec<ObjectRef>> {
+    let index = &cache.index;
+    let candidates: Vec<&Manager> = match coverage {
+        Coverage::Members(named) => index
+            .managers()
+            .filter(|manager| named.is(&manager.reference))
+            .collect(),
+        Coverage::Namespace(name) => index.managers_around(Area::Namespace(name)).collect(),
+        Coverage::Object(named) => {
+            let is_its_kind = |group: &str, kind: &str| {
+                named.is(&ObjectRef::new(group, kind, &named.namespace, &named.name))
+            };
+            let kinds = cache
+                .catalog
+                .kinds
+                .iter()
+                .filter(|api| is_its_kind(&api.group, &api.kind));
+            let objects = kinds
+                .map(|api| ObjectRef::new(&api.group, &api.kind, &named.namespace, &named.name));
+            let mut covered = BTreeMap::new();
+            for object in objects {
+                for (manager, _) in index.recorders(&object) {
+                    covered.insert(manager.reference.clone(), vec![object.clone()]);
+                }
+            }
+            return covered;
+        }
+    };
+    let covered_of = |manager: &Manager| {
+        let members = index.members(manager).map(|entry| {
+            let scope = cache
+                .catalog
+                .find(&entry.group, &entry.kind)
+                .map(|api| api.scope);
+            let namespace = match scope {
+                Some(Scope::Cluster) => "",
+                _ if entry.namespace.is_empty() => &*manager.list.default_namespace,
+                _ => &entry.namespace,
+            };
+            ObjectRef::new(&entry.group, &entry.kind, namespace, &entry.name)
+        });
+        let covered: Vec<_> = members
+            .filter(|member| coverage.covers_member(home, member, &manager.reference))
+            .collect();
+        (manager.list.is_local() && !covered.is_empty())
+            .then(|| (manager.reference.clone(), covered))
+    };
+    candidates.into_iter().filter_map(covered_of).collect()
+}
