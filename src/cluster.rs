@@ -37,11 +37,10 @@ pub(crate) use self::port_forward::PodPort;
 use self::transport::{Timing, Transport};
 pub(crate) use self::watch::Watch;
 pub(crate) use self::watch::WatchEvent;
+use crate::fields::writers::HANDSOFF;
 use crate::k8s::api_resources::{ApiKind, Scope};
 use crate::k8s::json::Document;
 use crate::k8s::object::ObjectRef;
-
-const FIELD_MANAGER: &str = "handsoff";
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum ApiError {
@@ -263,7 +262,7 @@ impl Cluster {
         patch: &Patch<Value>,
     ) -> Result<Document<'static>, ApiError> {
         let parameters = PatchParams {
-            field_manager: Some(FIELD_MANAGER.into()),
+            field_manager: Some(HANDSOFF.into()),
             ..PatchParams::default()
         };
         self.fetch(collection(api, namespace).patch(&path_segment(name)?, &parameters, patch))
@@ -279,7 +278,7 @@ impl Cluster {
         patch: &Patch<Value>,
     ) -> Result<Vec<String>, ApiError> {
         let parameters = PatchParams {
-            field_manager: Some(FIELD_MANAGER.into()),
+            field_manager: Some(HANDSOFF.into()),
             dry_run: true,
             ..PatchParams::default()
         };
@@ -334,7 +333,7 @@ fn not_json() -> ApiError {
 
 fn create_request(api: &ApiKind, namespace: &str, body: Vec<u8>, dry_run: bool) -> HttpRequest {
     let parameters = PostParams {
-        field_manager: Some(FIELD_MANAGER.into()),
+        field_manager: Some(HANDSOFF.into()),
         dry_run,
     };
     collection(api, namespace).create(&parameters, body)

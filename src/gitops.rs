@@ -3,9 +3,10 @@
 //! Each kind of manager is one implementation of [`ManagerKind`], named in [`KINDS`]. Its reader reduces the object
 //! to a member list and a [`Profile`], and everything downstream works on those alone.
 
-mod argo;
+pub(crate) mod argo;
 pub(crate) mod cache;
-mod flux;
+pub(crate) mod flux;
+pub(crate) mod helm;
 mod ignore;
 pub(crate) mod live;
 pub(crate) mod ownership;
@@ -15,19 +16,18 @@ mod profile;
 pub(crate) mod source_settings;
 pub(crate) mod sync_status;
 
+pub(crate) use self::argo::APPLICATION;
+pub(crate) use self::argo::accounts::is_api_server as is_argo_api_server;
 pub(crate) use self::argo::sync::SyncRequest;
-pub(crate) use self::argo::{
-    API_SERVER_FIELD_MANAGER as ARGO_API_SERVER_FIELD_MANAGER, PROJECTS, SKIP_RECONCILE,
-    is_skipped_hook, window,
-};
-pub(crate) use self::argo::{APPLICATION, is_api_server as is_argo_api_server};
+pub(crate) use self::argo::{PROJECTS, SKIP_RECONCILE, is_skipped_hook, window};
 pub(crate) use self::flux::{
     ARTIFACT_GENERATORS, Artifact, EXTERNAL_ARTIFACTS, OPERATOR_RECONCILE, source_reference,
 };
 pub(crate) use self::flux::{HELM_RELEASE, KUSTOMIZATION};
 pub(crate) use self::ignore::Candidate;
 pub(crate) use self::ignore::{IgnoreRule, Ignores, Target};
-use self::ownership::{Claim, Inheritance, Lineage, MemberList, Subject};
+use self::ownership::{Claim, Lineage, MemberList, Subject};
+use self::pause::pause_field::PauseField;
 pub(crate) use self::profile::{
     Cascade, Fact, Healing, Identity, Place, Profile, Project, Repository,
 };
@@ -37,20 +37,6 @@ use crate::k8s::object::{Kind, ObjectRef, OwnerReference};
 
 /// The annotation in which the controller notes, on each object that it has paused, for whom and what it changed.
 pub(crate) const PAUSE_MARK: &str = "handsoff.dev/pause";
-
-const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
-
-/// Labels and annotations that change how a manager lists, applies or deletes a member.
-const HANDLING_KEYS: [&str; 8] = [
-    argo::HOOK,
-    argo::SYNC_OPTIONS,
-    "argocd.argoproj.io/compare-options",
-    "argocd.argoproj.io/installation-id",
-    "helm.sh/hook",
-    HELM_RESOURCE_POLICY,
-    flux::KUSTOMIZATION_PRUNE,
-    flux::OPERATOR_PRUNE,
-];
 
 pub(crate) type Manager = ownership::Manager<Profile>;
 
@@ -88,7 +74,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             local_destinations: Vec::new(),
-            instance_label: "argocd.argoproj.io/instance".into(),
+            instance_label: argo::INSTANCE_LABEL.into(),
             hub: None,
         }
     }
@@ -106,17 +92,6 @@ impl Settings {
     pub fn hub_name(&self) -> &str {
         self.hub.as_ref().map_or("", |(name, _)| name)
     }
-}
-
-/// How a person stops a manager from undoing edits.
-pub struct Pause {
-    pub command: String,
-    /// The command that takes it back.
-    pub inverse: String,
-    /// Whether the command counts as an operation, and so is allowed even if the manager is itself guarded.
-    pub is_operation: bool,
-    /// Whether Git may declare the field that the command sets. If so, whatever manages the manager may put it back.
-    pub may_be_in_git: bool,
 }
 
 pub trait ManagerKind: Sync {
@@ -146,7 +121,8 @@ pub trait ManagerKind: Sync {
         false
     }
 
-    fn pause(&self, manager: &ObjectRef) -> Pause;
+    /// The field with which a person pauses it.
+    fn pause_field(&self) -> PauseField;
 
     /// The account that it impersonates in its own namespace if the manager names none, without being configured to.
     fn default_account(&self) -> Option<&'static str> {
@@ -156,16 +132,6 @@ pub trait ManagerKind: Sync {
     /// Whether a member with this metadata stays when deleting the manager deletes the others.
     fn keeps_on_delete(&self, _member: &ObjectRef, _metadata: Node<'_>) -> bool {
         false
-    }
-
-    /// Whether the command of [`Self::pause`] is kubectl, whose fields some managers remove.
-    fn is_paused_with_kubectl(&self) -> bool {
-        true
-    }
-
-    /// Annotations that pause the manager. Decisions go by the table of operations, which holds these too.
-    fn operation_annotations(&self) -> &'static [&'static str] {
-        &[]
     }
 
     /// Whether it can apply to another cluster, and so is watched on hubs.
@@ -274,7 +240,7 @@ pub(crate) fn subject(reference: ObjectRef, metadata: Node<'_>, settings: &Setti
     for kind in KINDS {
         kind.claims(&reference, metadata, settings, &mut claims);
     }
-    claims.extend(native_helm_claim(metadata));
+    claims.extend(helm::claim(metadata));
     Subject {
         reference,
         uid: metadata.get("uid").to_text(),
@@ -283,49 +249,22 @@ pub(crate) fn subject(reference: ObjectRef, metadata: Node<'_>, settings: &Setti
     }
 }
 
-fn native_helm_claim(metadata: Node<'_>) -> Option<Claim> {
-    let annotations = metadata.get("annotations");
-    let name = annotations.get("meta.helm.sh/release-name").text();
-    if name.is_empty() {
-        return None;
-    }
-    let namespace = annotations.get("meta.helm.sh/release-namespace").text();
-    Some(Claim {
-        manager: ObjectRef::new("", "HelmRelease", &namespace, &name),
-        source: "helm-release",
-        copied: false,
-        inheritance: Inheritance::Always,
-        recording: false,
-    })
-}
-
 /// Whether a label or annotation of this key ties an object to a manager, or frees it from one.
 pub(crate) fn is_ownership_key(key: &str, settings: &Settings) -> bool {
     let has_key = |kind: &&dyn ManagerKind| {
         kind.is_claim_key(key, settings)
             || kind.opt_outs().iter().any(|(opt_out, _)| *opt_out == key)
     };
-    key.starts_with("meta.helm.sh/release-")
-        || key == argo::SKIP_RECONCILE
-        || HANDLING_KEYS.contains(&key)
+    helm::is_ownership_key(key)
+        || argo::HANDLING_KEYS.contains(&key)
+        || flux::HANDLING_KEYS.contains(&key)
         || KINDS.iter().any(has_key)
 }
 
 pub(crate) fn is_opted_out(kind: &dyn ManagerKind, metadata: Node<'_>) -> bool {
     kind.opt_outs()
         .iter()
-        .any(|(key, value)| is_marked(metadata, key, value))
-}
-
-/// Flux takes its switches as a label or an annotation, in any letter case.
-fn is_marked(metadata: Node<'_>, key: &str, value: &str) -> bool {
-    ["labels", "annotations"].iter().any(|map| {
-        metadata
-            .get(map)
-            .get(key)
-            .text()
-            .eq_ignore_ascii_case(value)
-    })
+        .any(|(key, value)| flux::is_marked(metadata, key, value))
 }
 
 /// The file that kustomize says an object came from, relative to the kustomization. Returns `None` for a remote base,
@@ -347,15 +286,6 @@ pub(crate) fn origin_file(metadata: Node<'_>) -> Option<String> {
     field("path:")
         .or_else(|| field("configuredIn:"))
         .filter(|file| !file.starts_with('/'))
-}
-
-/// Whether an object carries the annotations that Helm puts on what a chart's templates render.
-pub(crate) fn is_rendered_by_helm(metadata: Node<'_>) -> bool {
-    native_helm_claim(metadata).is_some()
-}
-
-fn is_kept_by_helm(metadata: Node<'_>) -> bool {
-    metadata.get("annotations").get(HELM_RESOURCE_POLICY).text() == "keep"
 }
 
 /// Names a manager with its product, as in `Argo CD Application argocd/shop`.

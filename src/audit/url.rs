@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
+use crate::text::files;
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum UrlError {
     #[error("the URL must begin with http://, https:// or postgres://")]
@@ -39,9 +41,8 @@ pub(super) fn expand(text: &str) -> Result<String, UrlError> {
     let Some(path) = text.strip_prefix('@') else {
         return Ok(text.into());
     };
-    let content =
-        std::fs::read_to_string(path).map_err(|error| UrlError::File(path.into(), error))?;
-    Ok(content.trim_start_matches('\u{feff}').trim().into())
+    let content = files::read_text(path, 1).map_err(|error| UrlError::File(path.into(), error))?;
+    Ok(content.trim().into())
 }
 
 /// Splits `a=1&b=2` into keys and percent-decoded values.

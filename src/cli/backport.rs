@@ -21,7 +21,7 @@ use crate::k8s::manifest;
 use crate::k8s::object::ObjectRef;
 use crate::text::{count, credentials, files, output, printable};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE_MIB: u64 = 16;
 /// How many fields the commit's message lists.
 const MAX_LISTED: usize = 30;
 
@@ -118,11 +118,7 @@ fn is_current(copy: Node<'_>, live: Node<'_>) -> bool {
 }
 
 fn from_file(path: &Path, survey: &mut Survey<'_>) -> anyhow::Result<Vec<Request>> {
-    let text = std::io::read_to_string(files::open(path)?.take(MAX_FILE_BYTES + 1))?;
-    ensure!(
-        text.len() as u64 <= MAX_FILE_BYTES,
-        "it is larger than 16 MiB"
-    );
+    let text = files::read_text(path, MAX_FILE_MIB)?;
     let objects = manifest::objects(&text)?;
     ensure!(
         !objects.is_empty(),

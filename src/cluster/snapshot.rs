@@ -8,7 +8,9 @@ use super::lookups::LiveLookups;
 use super::{ApiError, Cluster, Query};
 use crate::decision::Evaluator;
 use crate::gitops::Settings;
+use crate::gitops::argo::accounts;
 use crate::gitops::cache::{Cache, Lookups, WatchedKind};
+use crate::gitops::flux;
 use crate::gitops::ownership::{Access, Answer, Check, GapReason, OwnerState, Subject, Viewer};
 use crate::k8s::admission::User;
 use crate::k8s::api_resources::{ApiKind, Catalog};
@@ -18,7 +20,11 @@ use crate::policy::file::LoadedPolicy;
 use crate::text::output;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
-const USUAL_NAMESPACES: [&str; 3] = ["argocd", "flux-system", "openshift-gitops"];
+const USUAL_NAMESPACES: [&str; 3] = [
+    accounts::NAMESPACE,
+    accounts::OPENSHIFT_NAMESPACE,
+    flux::NAMESPACE,
+];
 
 pub(crate) struct Snapshot {
     pub cache: Cache,

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::gitops::argo::accounts as argo;
+use crate::gitops::flux;
 use crate::gitops::is_argo_api_server;
 use crate::k8s::admission::User;
 use crate::k8s::object::{glob, service_account};
@@ -82,34 +84,11 @@ impl Credential {
 /// make a namespace could then name a service account after a controller.
 type Names = &'static [&'static str];
 
-const ARGO_CONTROLLERS: Names = &[
-    "*argocd-application-controller",
-    "*applicationset-controller",
-    "*argocd-notifications-controller",
-    "*argocd-image-updater",
-    "*argocd-image-updater-controller",
-    "argocd-agent-agent",
-];
-
-const FLUX_NAMESPACE: &str = "flux-system";
-
 const MANAGER_ACCOUNTS: &[(&str, Names)] = &[
-    ("argocd", ARGO_CONTROLLERS),
-    ("openshift-gitops", ARGO_CONTROLLERS),
-    ("kube-system", &["argocd-manager"]),
-    (
-        FLUX_NAMESPACE,
-        &[
-            "kustomize-controller",
-            "helm-controller",
-            "source-controller",
-            "source-watcher",
-            "notification-controller",
-            "image-reflector-controller",
-            "image-automation-controller",
-            "flux-operator",
-        ],
-    ),
+    (argo::NAMESPACE, argo::CONTROLLERS),
+    (argo::OPENSHIFT_NAMESPACE, argo::CONTROLLERS),
+    (argo::REMOTE_MANAGER.0, &[argo::REMOTE_MANAGER.1]),
+    (flux::NAMESPACE, flux::CONTROLLERS),
 ];
 
 /// The controller manager's accounts in `kube-system`. Its tokens are never bound to a pod, which tells it from an
@@ -195,7 +174,7 @@ const PLATFORM_ACCOUNTS: Names = &[
 
 /// The built-in lists as globs, from which the chart builds its `matchConditions`.
 pub fn built_in_globs() -> serde_json::Value {
-    let accounts = |home: &str, names: Names| {
+    let accounts = |home: &str, names: &[&str]| {
         names
             .iter()
             .map(|name| format!("system:serviceaccount:{home}:{name}"))
@@ -205,7 +184,7 @@ pub fn built_in_globs() -> serde_json::Value {
         .iter()
         .flat_map(|(home, names)| accounts(home, names));
     serde_json::json!({
-        "people": accounts("*", &["*argocd-server"]),
+        "people": accounts("*", &[&format!("*{}", argo::API_SERVER)]),
         "controllers": managers.chain(SYSTEM_USERS.iter().map(|&name| name.into())).collect::<Vec<_>>(),
         "controllerManager": accounts("kube-system", CONTROLLER_MANAGER_ACCOUNTS),
         "likelyMachines": LIKELY_MACHINES,
@@ -222,14 +201,6 @@ fn is_among(names: Names, name: &str) -> bool {
             _ => name == *pattern,
         },
     )
-}
-
-/// Whether a field manager is one of `tools`, or a part of one, as `kubectl-edit` is.
-pub(crate) fn is_of_tools(field_manager: &str, tools: &[&str]) -> bool {
-    tools
-        .iter()
-        .filter_map(|tool| field_manager.strip_prefix(tool))
-        .any(|rest| rest.is_empty() || rest.starts_with('-'))
 }
 
 fn is_listed(patterns: &[String], user: &User) -> bool {
@@ -279,7 +250,7 @@ pub fn classify(
         || (namespace == "kube-system"
             && !pod_bound
             && is_among(CONTROLLER_MANAGER_ACCOUNTS, name));
-    if impersonated && is_manager && namespace == FLUX_NAMESPACE {
+    if impersonated && is_manager && namespace == flux::NAMESPACE {
         // Flux impersonates its own accounts, through a flag that no object shows.
         Class::Automation
     } else if impersonated && (is_manager || is_system) {
@@ -318,7 +289,7 @@ fn is_likely_a_machine(user: &User) -> bool {
 
 /// Whether an account has the name of one of Argo CD's controllers, in whichever namespace.
 pub(super) fn is_named_like_an_argo_controller(name: &str) -> bool {
-    is_among(ARGO_CONTROLLERS, name)
+    is_among(argo::CONTROLLERS, name)
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 use std::cell::RefCell;
 
 use super::evaluation::Evaluation;
+use super::location::FullLocations;
 use super::{
     Contents, Decision, Edit, Evaluator, Fate, Forecast, PauseStep, Reason, SourceLocation,
 };
@@ -26,7 +27,7 @@ pub(crate) struct Advice {
     /// The decision's manager, if the caller may read it.
     pub manager: Option<ObjectRef>,
     pub forecast: Option<Forecast>,
-    pub whereabouts: Vec<SourceLocation>,
+    pub locations: Vec<SourceLocation>,
     /// For an unlocked edit that would not last.
     pub pause: Vec<PauseStep>,
     /// The part of the decision's contents whose managers may be named.
@@ -44,9 +45,49 @@ pub(crate) struct Outlook {
     pub pause: Vec<PauseStep>,
 }
 
-impl Evaluator<'_> {
-    pub(crate) fn advise(self, edit: &Edit<'_>, decision: &Decision) -> Advice {
-        let evaluation = Evaluation::after(self, edit, decision);
+/// A decision, and all that the record and the message say about it.
+pub(crate) struct Judgement {
+    pub decision: Decision,
+    /// On the full evidence, for the record.
+    pub locations: Vec<SourceLocation>,
+    /// On the full evidence, for the record.
+    pub forecast: Option<Forecast>,
+    pub advice: Option<Advice>,
+}
+
+impl<'a> Evaluator<'a> {
+    /// Advice asks questions of its own, so it is given only if `needs_advice` says so.
+    pub(crate) fn judge(
+        self,
+        edit: &'a Edit<'a>,
+        needs_advice: impl FnOnce(&Decision) -> bool,
+    ) -> Option<Judgement> {
+        let (decision, ignore_rules) = self.decide_with_rules(edit)?;
+        let (locations, forecast, advice) = {
+            let evaluation = Evaluation::after(self, edit, &decision, ignore_rules);
+            let manager = self.visible_manager(&decision, Viewer::Unrestricted);
+            let forecast = manager.and_then(|manager| evaluation.forecast_for(&decision, manager));
+            let locations = self.full_locations_of(edit, &decision);
+            let advice = needs_advice(&decision)
+                .then(|| self.advise(&evaluation, &decision, forecast.as_ref(), &locations));
+            (locations.places, forecast, advice)
+        };
+        Some(Judgement {
+            decision,
+            locations,
+            forecast,
+            advice,
+        })
+    }
+
+    /// Narrows the `forecast` and the `locations` to what the caller may read.
+    fn advise(
+        self,
+        evaluation: &Evaluation<'_>,
+        decision: &Decision,
+        forecast: Option<&Forecast>,
+        locations: &FullLocations,
+    ) -> Advice {
         let checked = RefCell::new(Vec::new());
         let access =
             |object: &ObjectRef| self.access_within_limit(object, &mut checked.borrow_mut());
@@ -58,21 +99,25 @@ impl Evaluator<'_> {
         };
         let forecast = self
             .visible_manager(decision, repository_viewer)
-            .and_then(|manager| evaluation.forecast_for(decision, manager));
+            .and(forecast.cloned());
         let will_be_undone = forecast
             .as_ref()
             .is_some_and(|forecast| forecast.fate != Fate::Unnoticed);
         let manager = self.visible_manager(decision, viewer);
         let pause = match manager {
             Some(manager) if decision.unlock.is_some() && will_be_undone => {
-                self.pause_steps(manager, viewer)
+                self.pause_steps(&manager.reference, viewer)
             }
             _ => Vec::new(),
         };
         Advice {
             manager: manager.map(|manager| manager.reference.clone()),
             forecast,
-            whereabouts: self.source_locations_of(edit, decision, repository_viewer),
+            locations: if Self::shows_all_of(&locations.consulted, repository_viewer) {
+                locations.places.clone()
+            } else {
+                self.source_locations_of(evaluation.edit, decision, repository_viewer)
+            },
             pause,
             contents: decision
                 .contents
@@ -107,32 +152,17 @@ impl Evaluator<'_> {
         self.lookups.access(object)
     }
 
-    /// The forecast on the full evidence, whatever the caller may read.
-    pub(crate) fn forecast_of(self, edit: &Edit<'_>, decision: &Decision) -> Option<Forecast> {
-        let manager = self.visible_manager(decision, Viewer::Unrestricted)?;
-        Evaluation::after(self, edit, decision).forecast_for(decision, manager)
-    }
-
     pub(crate) fn outlook(self, manager: &ObjectRef) -> Option<Outlook> {
         let found = self
             .cache
             .index
             .get(manager)
             .filter(|found| found.list.is_local() && !found.profile.leaves_edits)?;
-        let fate = if found.profile.paused || self.cache.is_held(found) {
-            Fate::Waits
-        } else {
-            Fate::Undone
-        };
-        let forecast = Forecast {
-            product: gitops::kind_of(manager)?.product(),
-            healing: found.profile.healing.clone(),
-            fate,
-        };
+        let forecast = Forecast::of(self.cache, found, Fate::Undone)?;
         Some(Outlook {
             manager: manager.clone(),
             forecast,
-            pause: self.pause_steps(found, Viewer::Unrestricted),
+            pause: self.pause_steps(manager, Viewer::Unrestricted),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::budget::Budget;
+use super::exceptions::IgnoreRules;
 use super::{Contents, Decision, Edit, Evaluator, Reason};
 use crate::fields::declared::Declared;
 use crate::fields::pattern::work::Work;
@@ -26,6 +27,7 @@ pub(super) struct Evaluation<'a> {
     pub manager_work: Work,
     pub budget: Budget<'a>,
     pub only_drops_our_windows: OnceCell<bool>,
+    pub ignore_rules: OnceCell<IgnoreRules<'a>>,
     scale_parent: OnceCell<Option<Arc<Document<'static>>>>,
     subject: OnceCell<Subject>,
     answer: OnceCell<Cow<'a, Answer>>,
@@ -91,20 +93,23 @@ impl<'a> Evaluation<'a> {
             manager_work: Work::default(),
             budget: Budget::new(evaluator.lookups),
             only_drops_our_windows: OnceCell::new(),
+            ignore_rules: OnceCell::new(),
             scale_parent: OnceCell::new(),
             subject: OnceCell::new(),
             answer: OnceCell::new(),
         }
     }
 
-    /// For looking at a request again, without working out a second time who manages its object.
+    /// For looking at a request again, without working out a second time who manages its object and what they ignore.
     pub(super) fn after(
         evaluator: Evaluator<'a>,
         edit: &'a Edit<'a>,
         decision: &'a Decision,
+        ignore_rules: Option<IgnoreRules<'a>>,
     ) -> Self {
         Self {
             answer: Cow::Borrowed(&decision.answer).into(),
+            ignore_rules: ignore_rules.map(OnceCell::from).unwrap_or_default(),
             ..Self::new(evaluator, edit)
         }
     }

@@ -10,28 +10,30 @@ use super::{Edit, Evaluator, Reason, is_guarded_input, side_effects};
 use crate::fields::declared::Owners;
 use crate::fields::diff::Change;
 use crate::fields::pattern::Pattern;
+use crate::fields::writers::is_kubectl;
+use crate::gitops::argo::own_writes;
 use crate::gitops::{self, APPLICATION, Candidate, IgnoreRule};
 use crate::k8s::admission::Operation;
-use crate::k8s::object::{SECRET, service_account};
 
 /// The ignore rules that apply to one object: the policy's, and one list for each of its managers.
 pub(super) struct IgnoreRules<'a> {
     policy: Vec<&'a Pattern>,
     managers: Vec<Vec<&'a IgnoreRule>>,
-    /// The owners in the old and the new object, if `managedFieldsManagers` rules apply. They never do for people,
-    /// because anybody can pass `--field-manager`.
-    owners: Option<[Owners<'a>; 2]>,
 }
+
+/// The owners in the old and the new object, if `managedFieldsManagers` rules apply. They never do for people, because
+/// anybody can pass `--field-manager`.
+type TrustedOwners<'a> = Option<[Owners<'a>; 2]>;
 
 impl Evaluator<'_> {
     /// The leaves of a person's write that are edits, and not operations, ignored fields or side effects.
     pub(crate) fn edits_in<'e>(self, edit: &'e Edit<'e>) -> Vec<&'e Change<'e>> {
         let evaluation = Evaluation::new(self, edit);
-        let ignores = evaluation.ignore_rules(Class::Person);
+
         let owners = evaluation.new_owners();
         let is_excused = |change: &Change<'_>| {
             evaluation.is_operation(change)
-                || evaluation.is_ignored(change, &ignores)
+                || evaluation.is_ignored(change, None)
                 || evaluation.is_side_effect(change, &owners)
         };
         edit.leaves
@@ -42,12 +44,11 @@ impl Evaluator<'_> {
     }
 }
 
-impl Evaluation<'_> {
-    /// Argo CD's API server asks for a refresh whenever somebody opens an Application, or Git sends a webhook.
+impl<'a> Evaluation<'a> {
     pub(super) fn is_refresh_by_argo_api_server(&self) -> bool {
         let is_refresh = |change: &Change<'_>| {
             let key = change.metadata_key().unwrap_or_default();
-            (key.contains("refresh") || key.contains("hydrate")) && self.is_operation(change)
+            own_writes::is_refresh_key(key) && self.is_operation(change)
         };
         let owners = LazyCell::new(|| self.new_owners());
         gitops::is_argo_api_server(&self.edit.request.user_info.username)
@@ -60,7 +61,7 @@ impl Evaluation<'_> {
     /// Automation may scale, create and delete what no manager lists, and write the fields that Git leaves to it.
     pub(super) fn is_routine_for_automation(&self) -> bool {
         let request = self.edit.request;
-        if request.is_from_kubectl() {
+        if is_kubectl(request.field_manager()) {
             return false;
         }
         if !self.edit.is(Operation::Update) {
@@ -74,9 +75,10 @@ impl Evaluation<'_> {
         }
         let declared = self.declared();
         let declared = declared.lookup();
-        let ignores = LazyCell::new(|| self.ignore_rules(Class::Automation));
-        let is_its_own =
-            |change: &Change<'_>| !declared.holds(change) || self.is_ignored(change, &ignores);
+        let trusted = LazyCell::new(|| self.trusted_owners(Class::Automation));
+        let is_its_own = |change: &Change<'_>| {
+            !declared.holds(change) || self.is_ignored(change, trusted.as_ref())
+        };
         self.all_changes(is_its_own) && !self.changes_evidence_of_a_member()
     }
 
@@ -99,27 +101,35 @@ impl Evaluation<'_> {
 
     /// `operation`, `ignored-fields` or `reverted`, if that is all the request amounts to.
     pub(super) fn exception(&self, class: Class) -> Option<Reason> {
-        if self.is_argo_writing_its_secret() {
+        let username = &self.edit.request.user_info.username;
+        if own_writes::is_writing_its_secret(username, &self.object)
+            && !self.edit.is(Operation::Delete)
+            && self
+                .edit
+                .leaves
+                .all(|change| !self.touches_guarded_input(change))
+        {
             return Some(Reason::Operation);
         }
         if self.edit.leaves.cut {
             return None;
         }
-        let ignores = LazyCell::new(|| self.ignore_rules(class));
+        let trusted = LazyCell::new(|| self.trusted_owners(class));
         let owners = LazyCell::new(|| self.new_owners());
         let restoration = Restoration::default();
         let mut restores = false;
-        let mut exception = self.ends_a_sync().then_some(Reason::Operation);
+        let mut exception = own_writes::ends_a_sync(&self.object, self.edit.old, self.edit.new)
+            .then_some(Reason::Operation);
         for change in &self.edit.leaves.list {
             if !self.budget.allows(Task::Change) {
                 return None;
             }
             if self.is_operation(change)
-                || self.is_argo_respelling_an_account(change)
+                || own_writes::is_respelling_an_account(username, &self.object, change)
                 || self.resumes(change)
             {
                 exception = Some(Reason::Operation);
-            } else if self.is_ignored(change, &ignores) {
+            } else if self.is_ignored(change, trusted.as_ref()) {
                 exception = exception.or(Some(Reason::IgnoredFields));
             } else if !self.is_side_effect(change, &owners) {
                 if !self.restores(change, &restoration) {
@@ -133,44 +143,6 @@ impl Evaluation<'_> {
             exception = Some(Reason::Reverted);
         }
         exception.filter(|_| self.edit.rewritten_declaration().is_none())
-    }
-
-    /// A sync that is ended, or asked for twice, changes only the status. The client's side effects may be all else.
-    fn ends_a_sync(&self) -> bool {
-        const PHASE: &str = "status.operationState.phase";
-        self.object.is(APPLICATION)
-            && self.edit.is(Operation::Update)
-            && self.edit.old.at(PHASE).raw() != self.edit.new.at(PHASE).raw()
-    }
-
-    fn is_argo_writing_its_own(&self, name: &str) -> bool {
-        let username = &self.edit.request.user_info.username;
-        self.object.name == name
-            && gitops::is_argo_api_server(username)
-            && service_account(username)
-                .is_some_and(|(namespace, _)| namespace == self.object.namespace)
-    }
-
-    /// Argo CD's API server fills in `argocd-secret` when it starts, and exits if that is denied. It also keeps
-    /// the accounts' tokens there.
-    fn is_argo_writing_its_secret(&self) -> bool {
-        self.object.is(SECRET)
-            && self.is_argo_writing_its_own("argocd-secret")
-            && !self.edit.is(Operation::Delete)
-            && self
-                .edit
-                .leaves
-                .all(|change| !self.touches_guarded_input(change))
-    }
-
-    /// To save an account's token, Argo CD also writes the account back to `argocd-cm`, without its spaces.
-    fn is_argo_respelling_an_account(&self, change: &Change<'_>) -> bool {
-        let Some(["data", key]) = change.path.fields() else {
-            return false;
-        };
-        key.starts_with("accounts.")
-            && self.is_argo_writing_its_own("argocd-cm")
-            && change.before().text().replace(char::is_whitespace, "") == change.after().text()
     }
 
     fn is_operation(&self, change: &Change<'_>) -> bool {
@@ -203,7 +175,13 @@ impl Evaluation<'_> {
             && !self.touches_guarded_input(change)
     }
 
-    pub(super) fn ignore_rules(&self, class: Class) -> IgnoreRules<'_> {
+    fn trusted_owners(&self, class: Class) -> TrustedOwners<'_> {
+        let trusts_field_manager =
+            class != Class::Person && !is_kubectl(self.edit.request.field_manager());
+        trusts_field_manager.then(|| [Owners::of(self.edit.old.get("metadata")), self.new_owners()])
+    }
+
+    fn find_ignore_rules(&self) -> IgnoreRules<'a> {
         let cache = self.evaluator.cache;
         let request = self.edit.request;
         let candidate =
@@ -223,24 +201,27 @@ impl Evaluation<'_> {
             .ignore
             .iter()
             .filter(|ignore| ignore.applies_to(&self.object));
-        let trusts_field_manager = class != Class::Person && !request.is_from_kubectl();
+
         IgnoreRules {
             policy: in_policy
                 .flat_map(|ignore| &ignore.paths)
                 .flat_map(|path| &path.0)
                 .collect(),
             managers: self.managers().into_iter().map(rules_of).collect(),
-            owners: trusts_field_manager
-                .then(|| [Owners::of(self.edit.old.get("metadata")), self.new_owners()]),
         }
     }
 
     /// With several managers each must ignore the field.
-    pub(super) fn is_ignored(&self, change: &Change<'_>, ignores: &IgnoreRules<'_>) -> bool {
+    pub(super) fn is_ignored(
+        &self,
+        change: &Change<'_>,
+        trusted: Option<&[Owners<'_>; 2]>,
+    ) -> bool {
+        let ignores = self.ignore_rules.get_or_init(|| self.find_ignore_rules());
         let old = self.edit.old;
         let new = self.edit.new;
         let covers = |pattern: &Pattern, work| pattern.covers_within(change, [old, new], work);
-        let owners = ignores.owners.as_ref().map(|[before, after]| {
+        let owners = trusted.map(|[before, after]| {
             if change.after().is_present() {
                 after
             } else {

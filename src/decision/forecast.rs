@@ -1,12 +1,17 @@
 //! What the manager will do about an edit that goes through.
 
 mod per_change;
+mod standing;
 
-use self::per_change::Prospect;
+use self::per_change::ChangeFate;
+pub(crate) use self::standing::StandingEdit;
 use super::evaluation::Evaluation;
 use super::{Decision, Reason};
 use crate::fields::diff::Change;
 use crate::fields::path::Step;
+use crate::fields::writers::is_kubectl;
+use crate::gitops::cache::Cache;
+use crate::gitops::helm;
 use crate::gitops::{self, Healing, Manager, ManagerKind};
 use crate::k8s::admission::Operation;
 use crate::k8s::json::Node;
@@ -55,6 +60,27 @@ pub enum Fate {
     ReplacedAtUpgrade,
 }
 
+impl Forecast {
+    /// `fate` is what becomes of the edit when the manager next applies. The manager's state may delay that.
+    pub(crate) fn of(cache: &Cache, manager: &Manager, fate: Fate) -> Option<Self> {
+        let has_windows = || {
+            cache
+                .project(manager)
+                .is_some_and(|project| project.has_sync_windows)
+        };
+        let fate = match fate {
+            _ if manager.profile.paused || cache.is_held(manager) => Fate::Waits,
+            Fate::Undone | Fate::PartlyUndone if has_windows() => Fate::MaybeUndone,
+            fate => fate,
+        };
+        Some(Self {
+            product: gitops::kind_of(&manager.reference)?.product(),
+            healing: manager.profile.healing.clone(),
+            fate,
+        })
+    }
+}
+
 impl Evaluation<'_> {
     /// Only a member has a forecast: nothing is certain where ownership is in doubt.
     pub(super) fn forecast_for(&self, decision: &Decision, manager: &Manager) -> Option<Forecast> {
@@ -79,76 +105,66 @@ impl Evaluation<'_> {
     fn forecast(&self, manager: &Manager, is_stale: bool) -> Option<Forecast> {
         let edit = self.edit;
         let kind = gitops::kind_of(&manager.reference)?;
-        let has_windows = self
-            .evaluator
-            .cache
-            .project(manager)
-            .is_some_and(|project| project.has_sync_windows);
-        let forecast = |fate| Forecast {
-            product: kind.product(),
-            healing: manager.profile.healing.clone(),
-            fate,
-        };
-        if manager.profile.paused || self.evaluator.cache.is_held(manager) {
-            return Some(forecast(Fate::Waits));
-        }
-        if manager.profile.replaces_crds
-            && self.object.is(CRD)
-            && !gitops::is_rendered_by_helm(self.metadata())
-        {
-            return Some(Forecast {
-                healing: Healing::Upgrade,
-                ..forecast(Fate::ReplacedAtUpgrade)
-            });
-        }
-        let fate = match edit.request.operation {
-            Operation::Delete => Fate::Recreated,
-            Operation::Create | Operation::Connect => Fate::MaybeUndone,
-            Operation::Update if manager.profile.leaves_edits => Fate::Unnoticed,
-            Operation::Update if self.is_taken_over_by(kind) => Fate::Undone,
+        let (fate, healing) = match edit.request.operation {
+            _ if manager.profile.replaces_crds
+                && self.object.is(CRD)
+                && !helm::is_rendered(self.metadata()) =>
+            {
+                (Fate::ReplacedAtUpgrade, Some(Healing::Upgrade))
+            }
+            Operation::Delete => (Fate::Recreated, None),
+            Operation::Create | Operation::Connect => (Fate::MaybeUndone, None),
+            Operation::Update if manager.profile.leaves_edits => (Fate::Unnoticed, None),
+            Operation::Update
+                if is_taken_over(
+                    kind,
+                    self.metadata(),
+                    edit.request.field_manager(),
+                    &edit.request.sub_resource,
+                ) =>
+            {
+                (Fate::Undone, None)
+            }
             Operation::Update => {
-                let prospects = self.prospects(kind);
-                if waits_for_a_sync(&prospects) && manager.profile.healing == Healing::SelfHeal {
-                    return Some(Forecast {
-                        healing: Healing::NextSync,
-                        ..forecast(Fate::MaybeUndone)
-                    });
-                }
-                self.fate_of_changes(&prospects)
+                let fates = self.fates(kind);
+                let needs_a_sync =
+                    waits_for_a_sync(&fates) && manager.profile.healing == Healing::SelfHeal;
+                (
+                    self.fate_of_changes(&fates),
+                    needs_a_sync.then_some(Healing::NextSync),
+                )
             }
         };
-        let is_uncertain = has_windows || is_stale;
-        if is_uncertain && matches!(fate, Fate::Undone | Fate::PartlyUndone) {
-            return Some(forecast(Fate::MaybeUndone));
+        let is_in_doubt = is_stale && matches!(fate, Fate::Undone | Fate::PartlyUndone);
+        let mut forecast = Forecast::of(
+            self.evaluator.cache,
+            manager,
+            if is_in_doubt { Fate::MaybeUndone } else { fate },
+        )?;
+        if let Some(healing) = healing.filter(|_| forecast.fate != Fate::Waits) {
+            forecast.healing = healing;
         }
-        Some(forecast(fate))
+        Some(forecast)
     }
 
-    fn is_taken_over_by(&self, kind: &dyn ManagerKind) -> bool {
-        let request = self.edit.request;
-        request.is_from_kubectl()
-            && request.sub_resource.is_empty()
-            && kind.removes_kubectl_fields(self.metadata())
-    }
-
-    /// `prospects` has one entry for each of the edit's leaves.
-    fn fate_of_changes(&self, prospects: &[Prospect]) -> Fate {
+    /// `fates` has one entry for each of the edit's leaves.
+    fn fate_of_changes(&self, fates: &[ChangeFate]) -> Fate {
         let edit = self.edit;
-        let has = |prospect| prospects.contains(&prospect);
-        if edit.leaves.cut || has(Prospect::Unsure) || waits_for_a_sync(prospects) {
+        let has = |fate| fates.contains(&fate);
+        if edit.leaves.cut || has(ChangeFate::Unsure) || waits_for_a_sync(fates) {
             return Fate::MaybeUndone;
         }
-        if !has(Prospect::Stays) {
+        if !has(ChangeFate::Stays) {
             return Fate::Undone;
         }
         if last_applied(edit.old) != last_applied(edit.new) {
             return Fate::MaybeUndone;
         }
-        if !has(Prospect::Undone) {
+        if !has(ChangeFate::Undone) {
             return Fate::Unnoticed;
         }
-        let mut changes = edit.leaves.list.iter().zip(prospects);
-        if changes.any(|(change, &prospect)| prospect == Prospect::Stays && is_dependent(change)) {
+        let mut changes = edit.leaves.list.iter().zip(fates);
+        if changes.any(|(change, &fate)| fate == ChangeFate::Stays && is_dependent(change)) {
             Fate::MaybeUndone
         } else {
             Fate::PartlyUndone
@@ -157,10 +173,10 @@ impl Evaluation<'_> {
 }
 
 /// Whether a sync would undo some of the edit, but nothing in the edit sets one off.
-fn waits_for_a_sync(prospects: &[Prospect]) -> bool {
-    prospects.contains(&Prospect::LostAtSync)
-        && !prospects.contains(&Prospect::Undone)
-        && !prospects.contains(&Prospect::Unsure)
+fn waits_for_a_sync(fates: &[ChangeFate]) -> bool {
+    fates.contains(&ChangeFate::LostAtSync)
+        && !fates.contains(&ChangeFate::Undone)
+        && !fates.contains(&ChangeFate::Unsure)
 }
 
 fn last_applied(object: Node<'_>) -> &str {
@@ -174,5 +190,14 @@ fn is_dependent(change: &Change<'_>) -> bool {
         .is_some_and(|name| DEPENDENT_FIELDS.contains(&name))
 }
 
+/// Whether the manager removes all that this writer adds.
+fn is_taken_over(
+    kind: &dyn ManagerKind,
+    metadata: Node<'_>,
+    field_manager: &str,
+    subresource: &str,
+) -> bool {
+    is_kubectl(field_manager) && subresource.is_empty() && kind.removes_kubectl_fields(metadata)
+}
 #[cfg(test)]
 mod tests;

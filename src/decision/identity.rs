@@ -4,23 +4,28 @@ use super::actor::{self, Class, Credential};
 use super::evaluation::Evaluation;
 use crate::fields::declared;
 use crate::fields::diff::Change;
-use crate::gitops::{self, APPLICATION, ARGO_API_SERVER_FIELD_MANAGER, Manager};
+use crate::fields::managed;
+use crate::fields::writers::is_kubectl;
+use crate::gitops::argo::accounts;
+use crate::gitops::{self, APPLICATION, Manager};
 use crate::k8s::admission::Operation;
 use crate::k8s::json::Node;
 use crate::k8s::object::{NAMESPACE, service_account};
-
-/// The account that `argocd cluster add` creates. Its token is a legacy one.
-const ARGO_MANAGER: (&str, &str) = ("kube-system", "argocd-manager");
 
 impl<'a> Evaluation<'a> {
     pub(super) fn class(&self) -> Class {
         let request = self.edit.request;
         let user = &request.user_info;
         let policy = self.evaluator.policy;
-        let class = actor::classify(user, request.is_from_kubectl(), policy, |account| {
-            self.is_impersonated_by_a_manager(account)
-                || self.may_be_argo_through_an_aggregated_api(account)
-        });
+        let class = actor::classify(
+            user,
+            is_kubectl(request.field_manager()),
+            policy,
+            |account| {
+                self.is_impersonated_by_a_manager(account)
+                    || self.may_be_argo_through_an_aggregated_api(account)
+            },
+        );
         let Some(account) = service_account(&user.username) else {
             return class;
         };
@@ -34,7 +39,7 @@ impl<'a> Evaluation<'a> {
         if class.passes() || class == Class::Exempt || actor::is_named_a_person(user, policy) {
             return class;
         }
-        if !request.is_from_kubectl() && self.is_own_argo_controller(account) {
+        if !is_kubectl(request.field_manager()) && self.is_own_argo_controller(account) {
             return Class::Manager;
         }
         // No machine needs a token of an account that exists to be impersonated.
@@ -89,16 +94,16 @@ impl<'a> Evaluation<'a> {
     /// served that way.
     fn may_be_argo_through_an_aggregated_api(&self, account: (&str, &str)) -> bool {
         let group = &self.object.group;
-        account == ARGO_MANAGER && group.contains('.') && !group.ends_with(".k8s.io")
+        account == accounts::REMOTE_MANAGER && group.contains('.') && !group.ends_with(".k8s.io")
     }
 
     /// From Argo CD 3.5, the UI impersonates the same account as the controller. Only managedFields tell them apart,
     /// and only if the write sets a field.
     fn is_from_argo_ui(&self) -> bool {
         let metadata = self.edit.new.get("metadata");
-        let is_api_server = |manager: &str| manager == ARGO_API_SERVER_FIELD_MANAGER;
+        let is_api_server = |manager: &str| manager == accounts::API_SERVER;
         if self.edit.is(Operation::Create) {
-            return declared::field_sets(metadata, is_api_server)
+            return managed::field_sets(metadata, is_api_server)
                 .next()
                 .is_some();
         }

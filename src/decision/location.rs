@@ -2,9 +2,12 @@
 
 mod sources;
 
+use std::cell::RefCell;
+
 use self::sources::Sources;
 use super::evaluation::Evaluation;
 use super::{Decision, Edit, Evaluator, Reason};
+use crate::gitops::ownership::Access;
 use crate::gitops::ownership::Viewer;
 use crate::gitops::{self, ChartValues, Manager, Place, Repository, paths};
 use crate::k8s::object::ObjectRef;
@@ -42,7 +45,43 @@ impl SourceLocation {
     }
 }
 
+/// Where an edit belongs, whoever asks.
+pub(super) struct FullLocations {
+    pub places: Vec<SourceLocation>,
+    /// The managers and sources that this rests on. Whoever may read them all gets the same places.
+    pub consulted: Vec<ObjectRef>,
+}
+
 impl<'a> Evaluator<'a> {
+    pub(super) fn full_locations_of(self, edit: &Edit<'_>, decision: &Decision) -> FullLocations {
+        // No caller is shown a hub's repositories unless the policy says so, which a viewer cannot express.
+        if let Some(manager) = decision
+            .manager
+            .as_ref()
+            .filter(|manager| !manager.hub.is_empty())
+        {
+            return FullLocations {
+                places: self.source_locations_of(edit, decision, Viewer::Unrestricted),
+                consulted: vec![manager.clone()],
+            };
+        }
+        let consulted = RefCell::new(Vec::new());
+        let note = |object: &ObjectRef| {
+            consulted.borrow_mut().push(object.clone());
+            Access::Allowed
+        };
+        FullLocations {
+            places: self.source_locations_of(edit, decision, Viewer::Restricted(&note)),
+            consulted: consulted.into_inner(),
+        }
+    }
+
+    pub(super) fn shows_all_of(consulted: &[ObjectRef], viewer: Viewer<'_>) -> bool {
+        consulted
+            .iter()
+            .all(|object| object.hub.is_empty() && viewer.may_read(object))
+    }
+
     pub(super) fn visible_manager(
         self,
         decision: &Decision,

@@ -3,11 +3,11 @@
 pub(crate) mod advice;
 
 use self::advice::{forecast_text, place_text};
+use super::unlocking::unlock_command;
 use super::{Advice, Decision, Edit, Reason};
 use crate::fields::sensitive::label;
 use crate::gitops::ownership::{Check, Evidence, State};
 use crate::gitops::{self, manager_title};
-use crate::incident::{self};
 use crate::k8s::admission::Operation;
 use crate::k8s::object::{NAMESPACE, ObjectRef, SECRET};
 use crate::policy::Verdict;
@@ -19,6 +19,8 @@ const MAX_DENIAL_LINE_BYTES: usize = 512;
 /// Short enough that the object, its manager and the forecast fit into one warning.
 const MAX_NAME_BYTES: usize = 84;
 const MAX_FIELDS_SHOWN: usize = 5;
+pub(crate) const MANAGER_NOT_READABLE: &str = "Its manager may undo your edit at once. If you may not read the manager, ask its owner to pause it, or unlock with --pause.";
+
 const UNNAMED: &str = "a GitOps manager that is not visible to you";
 
 pub(crate) struct Message<'a> {
@@ -40,7 +42,7 @@ impl Message<'_> {
             None => format!("{}.", self.headline()),
         };
         let place =
-            place_text(&self.advice.whereabouts).map(|place| format!("Change it in {place}."));
+            place_text(&self.advice.locations).map(|place| format!("Change it in {place}."));
         let lines = [Some(headline), place]
             .into_iter()
             .flatten()
@@ -75,9 +77,9 @@ impl Message<'_> {
             ("you changed:", self.changed_fields()),
             ("too large:", self.budget_hint()),
             ("if allowed:", forecast),
-            ("change it in:", place_text(&self.advice.whereabouts)),
+            ("change it in:", place_text(&self.advice.locations)),
             ("to commit it:", self.backport_hint()),
-            ("in emergency:", Some(self.unlock_command())),
+            ("in emergency:", Some(self.emergency_command())),
             ("if routine:", self.operations_hint()),
             ("note:", self.note()),
             ("record:", record.map(str::to_owned)),
@@ -278,17 +280,17 @@ impl Message<'_> {
         (!fields.is_empty()).then(|| fields.join(", "))
     }
 
-    fn unlock_command(&self) -> String {
+    fn emergency_command(&self) -> String {
         let Decision {
             object,
             reaches_beyond,
             ..
         } = self.decision;
         // Without the flag, unlocking a Namespace covers only what is in it.
-        let mut command = incident::text::command(object, *reaches_beyond || object.is(NAMESPACE));
+        let mut command = unlock_command(object, *reaches_beyond || object.is(NAMESPACE));
         // `unlock` takes the name of an object that neither exists nor is listed for a typo.
         if self.decision.situation == Reason::Unmanaged && self.edit.is(Operation::Create) {
-            command = incident::text::command(&NAMESPACE.named("", &object.namespace), false);
+            command = unlock_command(&NAMESPACE.named("", &object.namespace), false);
         }
         // An unlock is for a person, and Argo CD's UI writes under its own name.
         let is_through_ui = gitops::is_argo_api_server(&self.edit.request.user_info.username);
@@ -313,10 +315,7 @@ impl Message<'_> {
             } else {
                 "Then"
             };
-            lines.push(format!(
-                "{opening}: {}",
-                incident::text::pause_command(step)
-            ));
+            lines.push(format!("{opening}: {}", step.command()));
         }
         if !self.advice.pause.is_empty()
             && self
@@ -327,12 +326,12 @@ impl Message<'_> {
         {
             lines.push(format!(
                 "Or in one step: {} --pause",
-                incident::text::command(&self.decision.object, false)
+                unlock_command(&self.decision.object, false)
             ));
         }
         // There is no forecast when the caller may not read the manager.
         if self.advice.forecast.is_none() && self.decision.situation == Reason::Managed {
-            lines.push(incident::text::WITHHELD.into());
+            lines.push(MANAGER_NOT_READABLE.into());
         }
         lines
     }

@@ -8,13 +8,13 @@ use std::cell::OnceCell;
 use serde_json::Value;
 
 use super::evaluation::Evaluation;
-use crate::fields::declared::{Declared, Standing, field_sets, is_hand_tool};
+use crate::fields::declared::{Declared, Standing};
 use crate::fields::diff::Change;
 use crate::fields::field::Field;
+use crate::fields::managed::{self, field_sets};
 use crate::fields::path::Segment;
 use crate::fields::same::{holds_quantities, is_same};
 use crate::gitops;
-use crate::k8s::json::Node;
 use crate::k8s::object::{LAST_APPLIED, SECRET};
 
 /// What is read once for all the changes of a request.
@@ -121,17 +121,10 @@ impl Evaluation<'_> {
 
     fn owners<'s, 'k>(&'s self, known: &'k Restoration<'s>) -> &'k [Declared<'s>; 2] {
         known.owners.get_or_init(|| {
-            let is_by_hand = |entry: &Node<'_>| {
-                entry.get("operation").text() == "Update"
-                    && is_hand_tool(&entry.get("manager").text())
-            };
-            let (hands, others): (Vec<_>, Vec<_>) = self
-                .metadata()
-                .get("managedFields")
-                .items()
-                .partition(is_by_hand);
+            let (hands, others): (Vec<_>, Vec<_>) =
+                managed::entries(self.metadata()).partition(|entry| entry.is_changed_by_hand());
             [hands, others].map(|entries| {
-                Declared::FieldSets(entries.iter().map(|entry| entry.get("fieldsV1")).collect())
+                Declared::FieldSets(entries.iter().map(|entry| entry.set()).collect())
             })
         })
     }

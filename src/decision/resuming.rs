@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use super::evaluation::Evaluation;
-use crate::fields::declared::{Declared, Standing, field_sets};
+use crate::fields::declared::{Declared, Standing};
 use crate::fields::diff::Change;
-use crate::gitops::{self, APPLICATION, PAUSE_MARK, PROJECTS, SKIP_RECONCILE, window};
+use crate::fields::managed::field_sets;
+use crate::gitops::pause::pause_field::PauseField;
+use crate::gitops::{self, APPLICATION, PAUSE_MARK, PROJECTS, window};
 use crate::k8s::json::Node;
 
 impl Evaluation<'_> {
@@ -26,18 +28,7 @@ impl Evaluation<'_> {
                     .get_or_init(|| self.only_drops_our_windows());
         }
         let fields: Vec<_> = change.path.iter().map_while(|step| step.field()).collect();
-        let switches_off = match (&*self.object.kind, &fields[..]) {
-            ("Application", ["metadata", "annotations", SKIP_RECONCILE]) => {
-                change.after().is_absent()
-            }
-            ("Application", ["spec", "syncPolicy", "automated", "enabled"]) => {
-                change.before().is_false()
-            }
-            ("ApplicationSet", ["spec", "syncPolicy", "applicationsSync"]) => {
-                change.before().text() == "create-only" && change.after().is_absent()
-            }
-            _ => false,
-        };
+        let switches_off = PauseField::is_turned_off_by(&self.object, &fields, change);
         switches_off && !self.was_set_by_a_manager(change)
     }
 

@@ -2,18 +2,27 @@
 
 use super::actor::Class;
 use super::evaluation::{Evaluation, RuleMatch};
+use super::exceptions::IgnoreRules;
 use super::{Decision, Edit, Evaluator, Reason};
-use crate::fields::declared::field_sets;
+use crate::fields::managed::{self, Ownership, SetKey};
+use crate::gitops::helm;
 use crate::gitops::ownership::{ListState, Role, State, Unreadable};
 use crate::gitops::{self, HELM_RELEASE, Manager};
 use crate::k8s::admission::Operation;
-use crate::k8s::json::Node;
 use crate::k8s::object::{CRD, ObjectRef};
 use crate::policy::{Mode, Verdict};
 
-impl Evaluator<'_> {
+impl<'a> Evaluator<'a> {
     /// Nothing for a request that is allowed and not recorded.
-    pub(crate) fn decide(self, edit: &Edit<'_>) -> Option<Decision> {
+    pub(crate) fn decide(self, edit: &'a Edit<'a>) -> Option<Decision> {
+        Some(self.decide_with_rules(edit)?.0)
+    }
+
+    /// Also returns the object's ignore rules if they were worked out, since the forecast needs them too.
+    pub(super) fn decide_with_rules(
+        self,
+        edit: &'a Edit<'a>,
+    ) -> Option<(Decision, Option<IgnoreRules<'a>>)> {
         let request = edit.request;
         // Evictions, tokens, bindings and exec sessions change no object that Git declares.
         if edit.is(Operation::Connect)
@@ -21,7 +30,7 @@ impl Evaluator<'_> {
         {
             return None;
         }
-        let evaluation = Evaluation::new(self, edit);
+        let mut evaluation = Evaluation::new(self, edit);
         let class = evaluation.class();
         if class.passes() {
             return None;
@@ -39,6 +48,7 @@ impl Evaluator<'_> {
             return None;
         }
         let over_budget = evaluation.budget.is_spent();
+        let ignore_rules = evaluation.ignore_rules.take();
         let (object, answer) = evaluation.into_parts();
         let decision = Decision {
             object,
@@ -55,7 +65,10 @@ impl Evaluator<'_> {
             unlock: None,
             over_budget,
         };
-        Some(self.apply_unlock(decision, &request.user_info.username))
+        Some((
+            self.apply_unlock(decision, &request.user_info.username),
+            ignore_rules,
+        ))
     }
 }
 
@@ -245,7 +258,7 @@ impl Evaluation<'_> {
     fn is_install_only_crd(&self) -> bool {
         if !self.object.is(CRD)
             || self.edit.is(Operation::Delete)
-            || gitops::is_rendered_by_helm(self.metadata())
+            || helm::is_rendered(self.metadata())
         {
             return false;
         }
@@ -263,15 +276,11 @@ impl Evaluation<'_> {
         else {
             return false;
         };
-        let owns_claim = |set: Node<'_>| {
-            let mut labels = set.get("f:metadata").get("f:labels").fields();
-            labels.any(|(key, _)| {
-                key.strip_prefix("f:")
-                    .is_some_and(|key| kind.is_claim_key(key, self.evaluator.settings))
-            })
+        let owns_claim = |entry: Ownership<'_>| {
+            let mut labels = entry.set_at(&["metadata", "labels"]).fields();
+            labels.any(|(key, _)| matches!(SetKey::parse(&key), Some(SetKey::Field(key)) if kind.is_claim_key(key, self.evaluator.settings)))
         };
         lead.list.state == ListState::Unreadable(Unreadable::NoInventory)
-            && field_sets(self.metadata(), |manager| manager == kind.field_manager())
-                .any(owns_claim)
+            && managed::entries_of(self.metadata(), &[kind.field_manager()]).any(owns_claim)
     }
 }

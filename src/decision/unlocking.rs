@@ -3,14 +3,12 @@
 use super::{Decision, Evaluator, Reason};
 use crate::api::unlock::{Coverage, Unlock};
 use crate::gitops::ownership::Viewer;
-use crate::gitops::{self, Manager, Pause};
-use crate::k8s::json::Node;
+use crate::gitops::pause::pause_field::PauseField;
+use crate::gitops::pause::plan::{self, Hold, Pauser};
 use crate::k8s::object::ObjectRef;
+use crate::k8s::object::shell_word;
 use crate::policy::Verdict;
 use jiff::Timestamp;
-
-/// How many managers above each other a pause is worked out for.
-const MAX_LEVELS: usize = 4;
 
 #[derive(Debug, Clone)]
 pub struct Unlocked {
@@ -23,7 +21,45 @@ pub struct Unlocked {
 pub(crate) enum PauseStep {
     /// The manager is itself guarded, and the command that follows is an edit of it.
     Unlock(ObjectRef),
-    Run(String),
+    Set(ObjectRef, PauseField),
+}
+
+impl PauseStep {
+    pub(crate) fn command(&self) -> String {
+        match self {
+            Self::Unlock(manager) => unlock_command(manager, false),
+            Self::Set(manager, field) => {
+                let [pause, _] = field.commands(manager);
+                pause + &context_flag(manager)
+            }
+        }
+    }
+
+    /// The command that takes the step back.
+    pub(crate) fn inverse(&self) -> Option<String> {
+        let Self::Set(manager, field) = self else {
+            return None;
+        };
+        let [_, resume] = field.commands(manager);
+        Some(resume + &context_flag(manager))
+    }
+}
+
+fn context_flag(manager: &ObjectRef) -> String {
+    if manager.hub.is_empty() {
+        String::new()
+    } else {
+        format!(" --context {}", shell_word(&manager.hub))
+    }
+}
+
+/// Returns the command that unlocks `object`. With `reaches_beyond`, it asks for a `ClusterUnlock`.
+pub(crate) fn unlock_command(object: &ObjectRef, reaches_beyond: bool) -> String {
+    let scope = if reaches_beyond { " --cluster" } else { "" };
+    format!(
+        "handsoff unlock {}{scope} --for 30m --reason \"...\"",
+        object.for_kubectl()
+    )
 }
 
 fn covers(unlock: &Unlock, decision: &Decision) -> bool {
@@ -66,7 +102,7 @@ fn covers(unlock: &Unlock, decision: &Decision) -> bool {
         })
 }
 
-impl<'a> Evaluator<'a> {
+impl Evaluator<'_> {
     /// Lowers the decision's verdict if an open unlock of `username` covers it.
     pub(super) fn apply_unlock(self, mut decision: Decision, username: &str) -> Decision {
         let cap = self.policy.unlock.max_duration.0;
@@ -105,60 +141,21 @@ impl<'a> Evaluator<'a> {
         self.cache.unlocks().filter(is_theirs).cloned().collect()
     }
 
-    /// The steps in the order to take them. A manager above that would undo the pause is paused first.
-    pub(crate) fn pause_steps(
-        self,
-        mut manager: &'a Manager,
-        viewer: Viewer<'_>,
-    ) -> Vec<PauseStep> {
+    /// The steps with which a person pauses a manager, in the order to take them.
+    pub(crate) fn pause_steps(self, manager: &ObjectRef, viewer: Viewer<'_>) -> Vec<PauseStep> {
+        let plan = plan::plan(self.cache, Pauser::Person(viewer), manager).unwrap_or_default();
         let mut steps = Vec::new();
-        for _ in 0..MAX_LEVELS {
-            let Some(kind) = gitops::kind_of(&manager.reference) else {
-                break;
-            };
-            if manager.profile.paused || self.cache.is_held(manager) {
-                break;
+        for Hold { object, switch, .. } in &plan.holds {
+            let mut listers = self.cache.index.recorders(object);
+            let is_guarded = object.hub.is_empty()
+                && listers
+                    .next()
+                    .is_some_and(|(above, _)| viewer.may_read(&above.reference));
+            if is_guarded && !switch.is_operation() {
+                steps.push(PauseStep::Unlock(object.clone()));
             }
-            let pause = kind.pause(&manager.reference);
-            if !manager.reference.hub.is_empty() {
-                steps.extend(steps_on_hub(manager, pause));
-                break;
-            }
-            steps.push(PauseStep::Run(pause.command));
-            let Some((above, _)) = self.cache.index.recorders(&manager.reference).next() else {
-                break;
-            };
-            if !viewer.may_read(&above.reference) {
-                break;
-            }
-            if !pause.is_operation {
-                steps.push(PauseStep::Unlock(manager.reference.clone()));
-            }
-            let is_undone = pause.may_be_in_git
-                || (kind.is_paused_with_kubectl() && removes_kubectl_fields(above));
-            if !is_undone || above.profile.leaves_edits || above.reference == manager.reference {
-                break;
-            }
-            manager = above;
+            steps.push(PauseStep::Set(object.clone(), *switch));
         }
-        steps.reverse();
         steps
     }
-}
-
-fn removes_kubectl_fields(manager: &Manager) -> bool {
-    gitops::kind_of(&manager.reference)
-        .is_some_and(|kind| kind.removes_kubectl_fields(Node::ABSENT))
-}
-
-/// Of what lies above a hub's manager, only the manager that generated it is known.
-fn steps_on_hub(manager: &Manager, pause: Pause) -> Vec<PauseStep> {
-    let mut commands = vec![pause.command];
-    if let Some((generator, _)) = manager.lineage.generator.as_deref()
-        && let Some(kind) = gitops::kind_of(generator)
-    {
-        commands.push(kind.pause(generator).command);
-    }
-    let on_hub = |command| PauseStep::Run(format!("{command} --context {}", manager.reference.hub));
-    commands.into_iter().map(on_hub).collect()
 }

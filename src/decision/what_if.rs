@@ -20,7 +20,7 @@ pub(crate) struct WhatIf {
     /// The API server never asks a webhook about this kind.
     pub unguardable: bool,
     #[serde(skip)]
-    pub whereabouts: Vec<SourceLocation>,
+    pub locations: Vec<SourceLocation>,
 }
 
 impl Evaluator<'_> {
@@ -38,7 +38,7 @@ impl Evaluator<'_> {
         let objects = Objects::of(&request, [old.root(), new.root()]);
         let edit = Edit::new(&request, &objects);
         let decision = self.decide(&edit);
-        let whereabouts = decision
+        let locations = decision
             .as_ref()
             .map(|decision| self.source_locations_of(&edit, decision, Viewer::Unrestricted));
         let decision = decision.filter(|_| !object.is_unguardable());
@@ -58,7 +58,7 @@ impl Evaluator<'_> {
                     .map_or(Verdict::Allow, super::Decision::action),
             ),
             unguardable: object.is_unguardable(),
-            whereabouts: whereabouts.unwrap_or_default(),
+            locations: locations.unwrap_or_default(),
         }
     }
 }

@@ -13,9 +13,9 @@ use self::index::Index;
 pub(crate) use self::owners::Owners;
 pub(crate) use self::rewrite::rewritten;
 use self::source::Source;
-pub(crate) use self::source::is_hand_tool;
 use self::strategy::Strategies;
 use super::diff::Change;
+use super::managed::{self, Ownership, field_key};
 use super::path::{Segment, Step};
 use crate::k8s::json::{Document, Node};
 
@@ -43,6 +43,14 @@ impl<'a> Declared<'a> {
         } else {
             Self::FieldSets(sets)
         }
+    }
+
+    /// The last-applied annotation, whether the manager wrote it or a person did.
+    pub(crate) fn by_anybody(metadata: Node<'a>) -> Option<Self> {
+        source::last_applied(metadata)
+            .string()
+            .and_then(Document::parse)
+            .map(Self::LastApplied)
     }
 
     /// Whether Git declares the changed field. If that is unknown, every field except the finalizers counts as
@@ -133,39 +141,28 @@ impl Lookup<'_> {
     }
 }
 
-pub(crate) fn field_sets(
-    metadata: Node<'_>,
-    is_wanted: impl Fn(&str) -> bool,
-) -> impl Iterator<Item = Node<'_>> {
-    let entries = metadata.get("managedFields").items();
-    entries
-        .filter(move |entry| is_wanted(&entry.get("manager").text()))
-        .map(|entry| entry.get("fieldsV1"))
-}
-
 /// The entries of managedFields for whatever wrote to the object since `field_managers` last changed it, other than
 /// themselves. Those writers may have taken fields that Git declares.
 pub(crate) fn later_field_sets<'a>(metadata: Node<'a>, field_managers: &[&str]) -> Vec<Node<'a>> {
-    let time = |entry: Node<'a>| entry.get("time").text();
-    let applied = source::entries_of(metadata, field_managers).map(time).max();
-    let entries = metadata.get("managedFields").items();
-    entries
-        .filter(|entry| !field_managers.contains(&&*entry.get("manager").text()))
-        // A write to `scale` leaves no time.
-        .filter(|&entry| time(entry).is_empty() || Some(time(entry)) >= applied)
-        .map(|entry| entry.get("fieldsV1"))
+    let applied = managed::entries_of(metadata, field_managers)
+        .map(Ownership::time)
+        .max();
+    managed::entries(metadata)
+        .filter(|entry| !entry.is_of(field_managers))
+        .filter(|entry| entry.time().is_empty() || Some(entry.time()) >= applied)
+        .map(Ownership::set)
         .collect()
 }
 
 pub(crate) fn is_applied_server_side(metadata: Node<'_>, field_managers: &[&str]) -> bool {
-    source::entries_of(metadata, field_managers).any(source::is_server_side)
+    managed::entries_of(metadata, field_managers).any(Ownership::is_server_side_apply)
 }
 
 fn in_applied_set<'a>(set: Node<'a>, change: &Change<'_>, index: &mut Index<'a>) -> Standing {
     // A Secret's `stringData` is stored as `data`, but keeps its own name in the field set.
     if let Some(["data", key]) = change.path.fields()
-        && let Some(keys) = index.field(set, "f:stringData")
-        && index.field(keys, &format!("f:{key}")).is_some()
+        && let Some(keys) = index.field(set, &field_key("stringData"))
+        && index.field(keys, &field_key(key)).is_some()
     {
         return Standing::Declared;
     }
@@ -183,7 +180,7 @@ fn in_field_set<'a>(set: Node<'a>, steps: &[Step<'_>], index: &mut Index<'a>) ->
             return Standing::Enclosed { was_empty };
         }
         let next = match &step.segment {
-            Segment::Field(name) => index.field(here, &format!("f:{name}")),
+            Segment::Field(name) => index.field(here, &field_key(name)),
             Segment::Item { .. } => index.item_set(here, step.either()),
         };
         match next {

@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value};
 
+use super::list_keys;
+use super::managed::SetKey;
+use super::path::ItemKey;
 use super::path::{Path, Segment};
 use super::same::{holds_quantities, is_same};
 
@@ -33,25 +36,43 @@ impl Part {
         found.filter(|value| !value.is_null())
     }
 
-    /// The part that names `item` in lists of its sort.
-    pub(crate) fn of_item(item: &Value) -> Option<Self> {
-        let mut names = ["mountPath", "containerPort", "port", "name"].into_iter();
-        let name = names.find(|name| {
-            item.get(name)
-                .is_some_and(|key| key.is_string() || key.is_number())
-        })?;
-        Some(Self::Keyed(Map::from_iter([(
-            name.into(),
-            item[name].clone(),
-        )])))
+    /// The part that names `item` in a list with this name.
+    pub(crate) fn of_item(list_name: &str, item: &Value) -> Option<Self> {
+        let is_scalar = |value: &Value| value.is_string() || value.is_number();
+        list_keys::candidates(list_name).find_map(|ItemKey(names)| match names.first() {
+            None => is_scalar(item).then(|| Self::Scalar(item.clone())),
+            Some(first) => is_scalar(&item[first]).then(|| {
+                let key = names
+                    .iter()
+                    .filter_map(|&name| Some((name.to_owned(), key_field(item, name)?)));
+                Self::Keyed(key.collect())
+            }),
+        })
+    }
+
+    /// The part that a key of a field set stands for.
+    pub(crate) fn of_set_key(key: &str) -> Option<Self> {
+        Some(match SetKey::parse(key)? {
+            SetKey::Field(name) => Self::Name(name.into()),
+            SetKey::Position(at) => Self::Position(at),
+            SetKey::Item(key) => match key.root().to_value()? {
+                Value::Object(fields) => Self::Keyed(fields),
+                scalar => Self::Scalar(scalar),
+            },
+        })
     }
 }
 
-/// A manifest may leave out the protocol, which is part of a port's key.
+fn key_field(item: &Value, name: &str) -> Option<Value> {
+    item.get(name)
+        .cloned()
+        .or_else(|| list_keys::default_of(name).map(Value::from))
+}
+
 fn has_key(item: &Value, key: &Map<String, Value>) -> bool {
     key.iter().all(|(name, value)| match item.get(name) {
         Some(own) => own == value,
-        None => name == "protocol" && value == "TCP",
+        None => list_keys::default_of(name).is_some_and(|default| value == default),
     })
 }
 
@@ -145,13 +166,14 @@ impl Field {
     /// Sets or removes the field. `like` says where a new item goes in its list, and which emptied parents stay.
     pub(crate) fn set(&self, object: &mut Value, value: Option<Value>, like: &Value) {
         match value {
-            Some(value) => put(&self.0, object, value, like),
+            Some(value) => put("", &self.0, object, value, like),
             None => remove(&self.0, object, Some(like)),
         }
     }
 }
 
-fn put(parts: &[Part], here: &mut Value, value: Value, like: &Value) {
+/// `name` is that of the field whose value is `here`.
+fn put(name: &str, parts: &[Part], here: &mut Value, value: Value, like: &Value) {
     let Some((part, rest)) = parts.split_first() else {
         *here = value;
         return;
@@ -168,7 +190,7 @@ fn put(parts: &[Part], here: &mut Value, value: Value, like: &Value) {
         (Part::Keyed(_) | Part::Scalar(_), Value::Array(items))
             if part.position_in(items).is_none() =>
         {
-            let at = place_for(part, items, like);
+            let at = place_for(name, part, items, like);
             items.insert(
                 at,
                 if let Part::Keyed(key) = part {
@@ -185,18 +207,29 @@ fn put(parts: &[Part], here: &mut Value, value: Value, like: &Value) {
         },
         _ => return,
     };
-    put(rest, child, value, part.get(like).unwrap_or(&Value::Null));
+    let name = if let Part::Name(name) = part {
+        name
+    } else {
+        ""
+    };
+    put(
+        name,
+        rest,
+        child,
+        value,
+        part.get(like).unwrap_or(&Value::Null),
+    );
 }
 
 /// Before the first of its successors in `like` that `items` has too, and otherwise last.
-fn place_for(part: &Part, items: &[Value], like: &Value) -> usize {
+fn place_for(list_name: &str, part: &Part, items: &[Value], like: &Value) -> usize {
     let model = like.as_array().map_or(&[][..], Vec::as_slice);
     let successors = part
         .position_in(model)
         .map_or(&[][..], |at| &model[at + 1..]);
     let mut positions = successors
         .iter()
-        .filter_map(|successor| Part::of_item(successor)?.position_in(items));
+        .filter_map(|successor| Part::of_item(list_name, successor)?.position_in(items));
     positions.next().unwrap_or(items.len())
 }
 

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::list_keys;
+
 /// Every value under one of these is a quantity.
 const QUANTITY_FIELDS: [&str; 5] = ["limits", "requests", "hard", "overhead", "sizeLimit"];
 
@@ -24,11 +26,10 @@ pub(crate) fn is_zero(value: &Value) -> bool {
 /// The defaults that the API server fills into the items of lists.
 fn is_default(field: &str, value: &Value) -> bool {
     match field {
-        "protocol" => value == "TCP",
         "apiVersion" => value == "v1",
         "defaultMode" => value == 420,
         "divisor" => value == "0",
-        _ => false,
+        _ => list_keys::default_of(field).is_some_and(|default| value == default),
     }
 }
 

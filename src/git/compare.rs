@@ -16,13 +16,17 @@ use serde_json::Value;
 
 pub(crate) use self::audit_history::Trail;
 use self::writers::{Hand, Hands};
-use crate::decision::{Edit, Evaluator, Fate, Forecast, Objects, invented_update};
-use crate::fields::declared::{self, Declared, Lookup, Standing};
+use crate::decision::StandingEdit;
+use crate::decision::{Edit, Evaluator, Forecast, Objects, invented_update};
+use crate::fields::declared::{self, Declared};
 use crate::fields::diff::Change;
 use crate::fields::field::{Field, Part};
+use crate::fields::managed::{self, Ownership};
 use crate::fields::path::Path;
 use crate::fields::same::is_zero;
 use crate::fields::sensitive::label;
+use crate::fields::writers::is_kubectl;
+use crate::gitops::cache::Cache;
 use crate::gitops::ownership::{Answer, Check};
 pub(crate) use crate::gitops::sync_status::Progress;
 use crate::gitops::{self, APPLICATION, HELM_RELEASE, Manager};
@@ -127,9 +131,7 @@ pub(crate) fn manager_of(answer: &Answer) -> Option<&ObjectRef> {
 
 /// Whether the metadata shows a write with a person's tool.
 pub(crate) fn is_touched(metadata: Node<'_>) -> bool {
-    declared::field_sets(metadata, declared::is_hand_tool)
-        .next()
-        .is_some()
+    managed::entries(metadata).any(Ownership::is_by_hand)
 }
 
 /// Calls `each` with the changes from `old` to `new` that are edits, once for each field. Returns whether there were
@@ -162,17 +164,16 @@ pub(crate) fn find(evaluator: Evaluator<'_>, evidence: &Evidence<'_>) -> Drift {
         Declared::LastApplied(manifest) => manifest.root().to_value().map(as_stored),
         Declared::FieldSets(_) | Declared::Unknown => None,
     };
-    let hands = Hands::of(&live, applied.as_ref(), |tool| {
+    let hands = Hands::of(evidence.live.get("metadata"), applied.as_ref(), |tool| {
         evidence.trail.shows_tool(evidence.object, tool)
     });
     let manager = evaluator.cache.index.get(evidence.manager);
     let inspection = Inspection {
         evidence,
         manager,
-        is_held: manager.is_some_and(|manager| evaluator.cache.is_held(manager)),
+        cache: evaluator.cache,
         live: &live,
         applied: applied.as_ref(),
-        lookup: declared.lookup(),
     };
     let before = Document::from_value(&inspection.before(&hands));
     let mut edits = Vec::new();
@@ -197,12 +198,10 @@ pub(crate) fn find(evaluator: Evaluator<'_>, evidence: &Evidence<'_>) -> Drift {
 struct Inspection<'a> {
     evidence: &'a Evidence<'a>,
     manager: Option<&'a Manager>,
-    /// Whether handsoff has paused the manager.
-    is_held: bool,
+    cache: &'a Cache,
     live: &'a Value,
     /// The manifest of the manager's last client-side apply.
     applied: Option<&'a Value>,
-    lookup: Lookup<'a>,
 }
 
 impl Inspection<'_> {
@@ -356,37 +355,25 @@ impl Inspection<'_> {
 
     fn is_taken_over(&self, hand: Option<&Hand>) -> bool {
         let metadata = self.evidence.live.get("metadata");
-        hand.is_some_and(|hand| hand.tool.starts_with("kubectl") && !hand.is_of_subresource)
+        hand.is_some_and(|hand| is_kubectl(&hand.tool) && !hand.is_of_subresource)
             && gitops::kind_of(self.evidence.manager)
                 .is_some_and(|kind| kind.removes_kubectl_fields(metadata))
     }
 
     fn forecast(&self, hand: Option<&Hand>, git: &InGit, change: &Change<'_>) -> Option<Forecast> {
-        let profile = &self.manager?.profile;
-        let kind = gitops::kind_of(self.evidence.manager)?;
-        let is_in_atomic_value = hand.is_some_and(|hand| hand.field.0.len() < change.path.len());
-        let fate = match git {
-            _ if profile.paused || self.is_held => Fate::Waits,
-            _ if profile.leaves_edits
-                || gitops::is_opted_out(kind, self.evidence.live.get("metadata")) =>
-            {
-                return None;
-            }
-            InGit::Value(_) => Fate::Undone,
-            _ if self.is_taken_over(hand) || kind.generates().is_some() => Fate::Undone,
-            InGit::NotSet if self.applied.is_some() => match self.lookup.standing(change) {
-                Standing::Undeclared => Fate::Unnoticed,
-                Standing::Declared | Standing::Displaced => Fate::Undone,
-                _ => Fate::MaybeUndone,
-            },
-            InGit::NotSet if !is_in_atomic_value => Fate::Unnoticed,
-            InGit::NotSet | InGit::Unknown => Fate::MaybeUndone,
+        let edit = StandingEdit {
+            change,
+            metadata: self.evidence.live.get("metadata"),
+            is_set_in_git: (*git != InGit::Unknown).then(|| *git != InGit::NotSet),
+            writer: hand.map(|hand| {
+                (
+                    &*hand.tool,
+                    if hand.is_of_subresource { "scale" } else { "" },
+                )
+            }),
+            is_in_atomic_value: hand.is_some_and(|hand| hand.field.0.len() < change.path.len()),
         };
-        Some(Forecast {
-            product: kind.product(),
-            healing: profile.healing.clone(),
-            fate,
-        })
+        edit.forecast(self.cache, self.manager?)
     }
 }
 
@@ -399,7 +386,7 @@ fn find_removed(declared: &Value, stored: &Value, at: &Field, removed: &mut Vec<
             .collect(),
         Value::Array(items) => items
             .iter()
-            .filter_map(|item| Some((Part::of_item(item)?, item)))
+            .filter_map(|item| Some((Part::of_item(at.names().next_back()?, item)?, item)))
             .collect(),
         _ => return,
     };

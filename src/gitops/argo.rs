@@ -1,8 +1,10 @@
 //! Argo CD.
 
+pub(crate) mod accounts;
 mod application;
 mod application_set;
 mod configuration;
+pub(crate) mod own_writes;
 mod place;
 pub(crate) mod source_settings;
 pub(crate) mod sync;
@@ -13,7 +15,7 @@ pub(crate) use self::application::Application;
 pub(crate) use self::application_set::ApplicationSet;
 pub(crate) use self::configuration::{PROJECTS, SETTINGS};
 use crate::k8s::json::Node;
-use crate::k8s::object::{Kind, service_account};
+use crate::k8s::object::Kind;
 
 pub(crate) const APPLICATION: Kind = Kind {
     group: "argoproj.io",
@@ -22,13 +24,18 @@ pub(crate) const APPLICATION: Kind = Kind {
 pub(crate) const SKIP_RECONCILE: &str = "argocd.argoproj.io/skip-reconcile";
 pub(super) const HOOK: &str = "argocd.argoproj.io/hook";
 pub(super) const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
-pub(crate) const API_SERVER_FIELD_MANAGER: &str = "argocd-server";
 
-/// Whether this is Argo CD's API server, which makes the edits that people request through its UI and CLI. The Argo CD
-/// operator adds a prefix to the account's name.
-pub(crate) fn is_api_server(username: &str) -> bool {
-    service_account(username).is_some_and(|(_, name)| name.ends_with("argocd-server"))
-}
+pub(super) const INSTANCE_LABEL: &str = "argocd.argoproj.io/instance";
+pub(crate) const REFRESH: &str = "argocd.argoproj.io/refresh";
+pub(crate) const SYNC_WAVE: &str = "argocd.argoproj.io/sync-wave";
+/// Annotations that change how Argo CD lists, applies or deletes a member.
+pub(super) const HANDLING_KEYS: [&str; 5] = [
+    HOOK,
+    SYNC_OPTIONS,
+    SKIP_RECONCILE,
+    "argocd.argoproj.io/compare-options",
+    "argocd.argoproj.io/installation-id",
+];
 
 /// Whether Argo CD is told to leave this manifest out, although Git holds it.
 pub(crate) fn is_skipped_hook(metadata: Node<'_>) -> bool {

@@ -20,12 +20,28 @@ pub(crate) use self::source::{
 use super::ownership::{
     Claim, Entry, Inheritance, ListState, MemberList, Role, Spelling, Unreadable,
 };
-use super::{Healing, Identity, Ignores, Pause, Profile, Settings};
+use super::{Healing, Identity, Ignores, Profile, Settings};
 use crate::k8s::json::Node;
-use crate::k8s::object::{Kind, ObjectRef};
+use crate::k8s::object::Kind;
 
-pub(super) const KUSTOMIZATION_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+pub(crate) const NAMESPACE: &str = "flux-system";
+/// The names of its service accounts.
+pub(crate) const CONTROLLERS: &[&str] = &[
+    "kustomize-controller",
+    "helm-controller",
+    "source-controller",
+    "source-watcher",
+    "notification-controller",
+    "image-reflector-controller",
+    "image-automation-controller",
+    "flux-operator",
+];
+
+const KUSTOMIZATION_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
 pub(super) const OPERATOR_PRUNE: &str = "fluxcd.controlplane.io/prune";
+
+/// Labels and annotations that change whether Flux deletes a member.
+pub(super) const HANDLING_KEYS: [&str; 2] = [KUSTOMIZATION_PRUNE, OPERATOR_PRUNE];
 
 /// The pair of labels by which a member names its manager.
 struct OriginLabels {
@@ -78,21 +94,6 @@ fn is_local(object: Node<'_>, settings: &Settings) -> bool {
         .into_iter()
         .filter_map(|path| kubeconfig.at(path).string())
         .any(|name| destinations.contains(&format!("{namespace}/{name}")))
-}
-
-fn suspend(manager: &ObjectRef) -> Pause {
-    let ObjectRef {
-        kind,
-        namespace,
-        name,
-        ..
-    } = manager;
-    Pause {
-        command: format!("flux suspend {} {name} -n {namespace}", kind.to_lowercase()),
-        inverse: format!("flux resume {} {name} -n {namespace}", kind.to_lowercase()),
-        is_operation: true,
-        may_be_in_git: false,
-    }
 }
 
 fn inventory(object: Node<'_>, state: ListState) -> MemberList {
@@ -152,4 +153,15 @@ fn profile(object: Node<'_>, ignore_rules: Node<'_>) -> Profile {
         ignores,
         ..Profile::default()
     }
+}
+
+/// Flux takes its switches as a label or an annotation, in any letter case.
+pub(super) fn is_marked(metadata: Node<'_>, key: &str, value: &str) -> bool {
+    ["labels", "annotations"].iter().any(|map| {
+        metadata
+            .get(map)
+            .get(key)
+            .text()
+            .eq_ignore_ascii_case(value)
+    })
 }

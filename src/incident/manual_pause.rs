@@ -1,60 +1,91 @@
-//! The steps that pause a manager which the controller cannot reach.
+//! Tells a person how to pause a manager that the controller cannot reach.
 
 use super::inspection::Inspection;
-use super::text::by_hand::{self, Step};
-use crate::cluster::{ApiError, Cluster};
-use crate::gitops::cache::Cache;
-use crate::gitops::live::Live;
-use crate::gitops::pause::plan::Planner;
+use super::text::lines;
+use crate::decision::PauseStep;
+use crate::gitops::ownership::Viewer;
 use crate::k8s::object::ObjectRef;
 
 pub(crate) async fn instructions(inspection: &mut Inspection<'_>) -> String {
-    let cluster = &inspection.target.cluster;
+    let target = inspection.target;
     let Some((manager, loaded, snapshot)) = inspection.manager().await else {
-        return by_hand::NO_MANAGER.into();
+        return "No one manager of it is known to you; `handsoff why` shows the evidence.\n".into();
     };
-    let cache = &snapshot.cache;
-    let known = cache.index.get(&manager);
-    let is_on_a_hub =
-        !manager.hub.is_empty() || (known.is_none() && !loaded.policy.hubs.is_empty());
-    if is_on_a_hub {
-        let generator = known.and_then(|known| known.lineage.generator.as_deref());
-        return by_hand::on_hub(&manager, generator.map(|(generator, _)| generator));
+    if snapshot.cache.index.get(&manager).is_none() {
+        return unreadable(&manager, &target.object);
     }
-    match local_steps(cluster, cache, &manager).await {
-        Ok(steps) if known.is_some() => by_hand::here(&steps),
-        _ => by_hand::unreadable(&manager),
+    let steps = snapshot
+        .evaluate(loaded, |evaluator| {
+            evaluator.pause_steps(&manager, Viewer::Unrestricted)
+        })
+        .await;
+    let mut opening = if manager.hub.is_empty() {
+        "To pause it by hand:".into()
+    } else {
+        "To pause it on the hub, with your own rights there:".into()
+    };
+    for step in &steps {
+        if let PauseStep::Set(object, _) = step
+            && object.hub.is_empty()
+            && target
+                .cluster
+                .may_i("patch", &(object.kind.to_lowercase() + "s"), object)
+                .await
+                == Ok(false)
+        {
+            opening =
+                format!("You may not patch {object}. To pause it, ask somebody who may to run:");
+        }
     }
+    listing(opening, &steps)
 }
 
-async fn local_steps(
-    cluster: &Cluster,
-    cache: &Cache,
-    manager: &ObjectRef,
-) -> Result<Vec<Step>, ApiError> {
-    let mut live = Live::default();
-    let plan = |cache: &Cache, live: &Live| {
-        Planner {
-            cache,
-            live,
-            has_auto_sync_switch: true,
-        }
-        .plan(manager)
-    };
-    let plan = cluster.with_live(|| cache, &mut live, plan).await?;
-    let mut steps = Vec::new();
-    for hold in plan.holds.into_iter().filter(|_| plan.obstacle.is_none()) {
-        let resource = hold.object.kind.to_lowercase() + "s";
-        let is_guarded = cache.index.recorders(&hold.object).next().is_some();
-        steps.push(Step {
-            is_permitted: cluster.may_i("patch", &resource, &hold.object).await?,
-            is_guarded,
-            patches: hold.switch.by_hand(
-                &live.0.remove(&hold.object).unwrap_or_default(),
-                hold.application.as_deref(),
-            ),
-            hold,
-        });
+/// Which pause holds depends on what manages the manager, so no command is guessed.
+fn unreadable(manager: &ObjectRef, object: &ObjectRef) -> String {
+    lines([
+        format!("You may not read {manager}. Ask its owner to pause it; this shows them how:"),
+        format!(
+            "  handsoff unlock {} --pause --reason \"...\"",
+            object.for_kubectl()
+        ),
+    ])
+}
+
+fn listing(opening: String, steps: &[PauseStep]) -> String {
+    if steps.is_empty() {
+        return String::new();
     }
-    Ok(steps)
+    let mut text = vec![opening];
+    text.extend(steps.iter().map(|step| format!("  {}", step.command())));
+    text.push("To resume it, once Git has the fix:".into());
+    text.extend(
+        steps
+            .iter()
+            .rev()
+            .filter_map(PauseStep::inverse)
+            .map(|command| format!("  {command}")),
+    );
+    lines(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gitops::KUSTOMIZATION;
+    use crate::gitops::pause::pause_field::PauseField;
+
+    #[test]
+    fn a_child_is_paused_after_its_parent_and_resumed_before_it() {
+        let step = |name| {
+            PauseStep::Set(
+                KUSTOMIZATION.named("flux-system", name),
+                PauseField::Suspend,
+            )
+        };
+        assert_eq!(
+            listing("Pause:".into(), &[step("root"), step("shop")]).replace(" -n flux-system", ""),
+            "Pause:\n  flux suspend kustomization root\n  flux suspend kustomization shop\n\
+             To resume it, once Git has the fix:\n  flux resume kustomization shop\n  flux resume kustomization root\n"
+        );
+    }
 }

@@ -6,8 +6,8 @@ use super::sync_evidence::{Comparison, Likeness};
 use crate::api::pause::{Outcome, Pause, Phase};
 use crate::gitops::cache::dump::Dump;
 use crate::gitops::live::Live;
-use crate::gitops::pause::pause_field::{Holder, Mark, Switch};
-use crate::gitops::pause::plan::Planner;
+use crate::gitops::pause::pause_field::{Holder, Mark, PauseField};
+use crate::gitops::pause::plan::{self, Pauser};
 use crate::gitops::{APPLICATION, Settings, window};
 use crate::k8s::json::Document;
 use crate::k8s::object::ObjectRef;
@@ -38,12 +38,11 @@ fn plan(objects: &[Value], has_auto_sync_switch: bool) -> String {
             object.clone(),
         );
     }
-    let planner = Planner {
-        cache: &dump.cache,
+    let pauser = Pauser::Controller {
         live: &live,
         has_auto_sync_switch,
     };
-    let plan = planner.plan(&APPLICATION.named("argocd", "shop")).unwrap();
+    let plan = plan::plan(&dump.cache, pauser, &APPLICATION.named("argocd", "shop")).unwrap();
     let holds: Vec<_> = plan
         .holds
         .iter()
@@ -131,18 +130,21 @@ fn an_application_gets_the_narrowest_pause_that_holds() {
 #[test]
 fn any_order_of_holds_and_releases_pauses_while_one_is_left_and_ends_as_it_began() {
     let starts = [
-        (Switch::AutoSync, json!({"syncPolicy": {"automated": {}}})),
         (
-            Switch::AutoSync,
+            PauseField::AutoSync,
+            json!({"syncPolicy": {"automated": {}}}),
+        ),
+        (
+            PauseField::AutoSync,
             json!({"syncPolicy": {"automated": {"enabled": true}}}),
         ),
-        (Switch::Suspend, json!({})),
-        (Switch::Suspend, json!({"suspend": false})),
-        (Switch::Annotation, json!({})),
-        (Switch::Windows, json!({})),
-        (Switch::Windows, json!({"syncWindows": []})),
+        (PauseField::Suspend, json!({})),
+        (PauseField::Suspend, json!({"suspend": false})),
+        (PauseField::Annotation, json!({})),
+        (PauseField::Windows, json!({})),
+        (PauseField::Windows, json!({"syncWindows": []})),
         (
-            Switch::Windows,
+            PauseField::Windows,
             json!({"syncWindows": [{"kind": "allow"}, window::denying("theirs")]}),
         ),
     ];
@@ -153,7 +155,7 @@ fn any_order_of_holds_and_releases_pauses_while_one_is_left_and_ends_as_it_began
         let holders = [("1", "a"), ("2", "a"), ("3", "b")].map(|(pause, application)| Holder {
             pause: pause.into(),
             manager: APPLICATION.named("argocd", application),
-            application: (switch == Switch::Windows).then(|| application.into()),
+            application: (switch == PauseField::Windows).then(|| application.into()),
         });
         let (mut object, mut is_holding) = (start.clone(), [false; 3]);
         let steps: Vec<_> = (0..8).map(|_| (random.usize(..3), random.bool())).collect();

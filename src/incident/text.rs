@@ -1,39 +1,20 @@
 //! The output of `unlock`, `approve` and `lock`.
 
-pub(crate) mod by_hand;
-
 use crate::api::pause::{Pause, Phase};
 use crate::api::unlock::{Coverage, Unlock};
+use crate::decision::message::MANAGER_NOT_READABLE;
 use crate::decision::message::advice::forecast_text;
-use crate::decision::{Fate, Outlook, PauseStep};
+use crate::decision::{Fate, Outlook};
 use crate::gitops::manager_title;
 use crate::k8s::admission::Operation;
 use crate::k8s::object::ObjectRef;
 use crate::text::printable;
 
-pub(crate) const WITHHELD: &str = "Its manager may undo your edit at once. If you may not read the manager, ask its owner to pause it, or unlock with --pause.";
-
-fn lines(lines: impl IntoIterator<Item = String>) -> String {
+pub(super) fn lines(lines: impl IntoIterator<Item = String>) -> String {
     lines
         .into_iter()
         .map(|line| printable(&line) + "\n")
         .collect()
-}
-
-/// Returns the command that unlocks `object`. With `reaches_beyond`, it asks for a `ClusterUnlock`.
-pub(crate) fn command(object: &ObjectRef, reaches_beyond: bool) -> String {
-    let scope = if reaches_beyond { " --cluster" } else { "" };
-    format!(
-        "handsoff unlock {}{scope} --for 30m --reason \"...\"",
-        object.for_kubectl()
-    )
-}
-
-pub(crate) fn pause_command(step: &PauseStep) -> String {
-    match step {
-        PauseStep::Unlock(manager) => command(manager, false),
-        PauseStep::Run(command) => command.clone(),
-    }
 }
 
 /// `target` holds the arguments with which `handsoff lock` ends this unlock.
@@ -49,7 +30,7 @@ pub(crate) fn created(unlock: &Unlock, target: &str, outlook: Option<&Outlook>) 
                 "Managers may still undo your edits. Try one with --dry-run=server: its warning says more.".into(),
             );
         }
-        None => text.push(WITHHELD.into()),
+        None => text.push(MANAGER_NOT_READABLE.into()),
     }
     text.push(format!("To end it early: handsoff lock {target}"));
     opened(unlock) + &lines(text)
@@ -130,7 +111,7 @@ fn outlook_lines(outlook: &Outlook) -> Vec<String> {
         "To pause it, unlock with --pause. Or by hand:".into(),
     ];
     for step in &outlook.pause {
-        lines.push(format!("  {}", pause_command(step)));
+        lines.push(format!("  {}", step.command()));
     }
     lines
 }

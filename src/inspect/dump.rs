@@ -14,7 +14,7 @@ use crate::text::Usage;
 use crate::text::files::{self, Extensions};
 
 const DUMP_EXTENSIONS: Extensions = Extensions::Plain(&["yaml", "yml", "json"]);
-const MAX_DUMP_FILE_BYTES: u64 = 512 << 20;
+const MAX_DUMP_FILE_MIB: u64 = 512;
 
 /// Reads the files and folders of `--from` into one dump.
 pub(crate) fn read_dump(paths: &[PathBuf], settings: Settings) -> anyhow::Result<Dump> {
@@ -29,10 +29,12 @@ pub(crate) fn read_dump(paths: &[PathBuf], settings: Settings) -> anyhow::Result
 }
 
 fn add_file(dump: &mut Dump, file: &Path) -> anyhow::Result<()> {
-    let text = std::io::read_to_string(files::open(file)?.take(MAX_DUMP_FILE_BYTES + 1))?;
-    if text.len() as u64 > MAX_DUMP_FILE_BYTES {
-        bail!("larger than 512 MiB; split it and name the folder");
-    }
+    let text = files::read_text(file, MAX_DUMP_FILE_MIB).map_err(|error| match error.kind() {
+        std::io::ErrorKind::FileTooLarge => {
+            anyhow::anyhow!("{error}; split it and name the folder")
+        }
+        _ => error.into(),
+    })?;
     dump.add(&text)?;
     Ok(())
 }

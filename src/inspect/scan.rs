@@ -9,9 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::decision::{Evaluator, Reason};
-use crate::fields::declared::is_hand_tool;
+use crate::fields::managed::{self, Ownership};
 use crate::gitops::Manager;
 use crate::gitops::cache::Cache;
+use crate::gitops::helm;
 use crate::gitops::ownership::{Answer, Check, CheckedClaim, Gap, ListState, State};
 use crate::k8s::admission::User;
 use crate::k8s::json::Node;
@@ -110,20 +111,15 @@ fn orphan_cause(
 }
 
 fn editors(metadata: Node<'_>) -> Vec<String> {
-    let is_an_edit = |entry: &Node<'_>| {
-        let tool = entry.get("manager").text();
-        let fields = entry.get("fieldsV1").raw();
-        let is_operation = tool == "kubectl-rollout" && fields.contains("restartedAt");
-        is_hand_tool(&tool) && !is_operation && entry.get("subresource").text() != "status"
+    let is_restart = |entry: &Ownership<'_>| {
+        entry.manager() == "kubectl-rollout" && entry.set().raw().contains("restartedAt")
     };
-    let describe = |entry: Node<'_>| match entry.get("time").string() {
-        Some(time) => format!("{} at {time}", entry.get("manager").text()),
-        None => entry.get("manager").to_text(),
+    let describe = |entry: Ownership<'_>| match &*entry.time() {
+        "" => entry.manager().into_owned(),
+        time => format!("{} at {time}", entry.manager()),
     };
-    metadata
-        .get("managedFields")
-        .items()
-        .filter(is_an_edit)
+    managed::entries(metadata)
+        .filter(|entry| entry.is_by_hand() && !is_restart(entry))
         .map(describe)
         .collect()
 }
@@ -134,11 +130,7 @@ fn sign_of_a_hand(object: &ObjectRef, metadata: Node<'_>) -> Option<String> {
     if !editors.is_empty() {
         return Some(editors.join(", "));
     }
-    if metadata
-        .at("annotations")
-        .get("meta.helm.sh/release-name")
-        .is_present()
-    {
+    if helm::is_rendered(metadata) {
         return Some("installed with Helm".into());
     }
     let is_built_in = matches!(
@@ -146,7 +138,7 @@ fn sign_of_a_hand(object: &ObjectRef, metadata: Node<'_>) -> Option<String> {
         ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt") | ("Endpoints", _)
     );
     let shows_no_maker =
-        metadata.get("managedFields").is_empty() && metadata.get("ownerReferences").is_empty();
+        managed::entries(metadata).next().is_none() && metadata.get("ownerReferences").is_empty();
     (shows_no_maker && !is_built_in).then(|| "it does not say what made it".into())
 }
 

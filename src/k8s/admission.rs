@@ -213,11 +213,6 @@ impl<'a> Request<'a> {
             .map_or("", |options| &options.field_manager)
     }
 
-    /// The client chooses its field manager, so this may only ever make a decision stricter.
-    pub fn is_from_kubectl(&self) -> bool {
-        self.field_manager().starts_with("kubectl")
-    }
-
     pub fn orphans_dependents(&self) -> bool {
         self.options
             .as_ref()

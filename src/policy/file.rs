@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Hub, MAX_FILE_BYTES, Policy, PolicyError};
 use crate::gitops::Settings;
 use crate::k8s::json::hash::sha256;
+use crate::text::files;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum LoadError {
@@ -77,7 +78,6 @@ impl LoadedPolicy {
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String, LoadError> {
-    let text = std::fs::File::open(path)
-        .and_then(|file| std::io::read_to_string(file.take(MAX_FILE_BYTES as u64 + 1)));
+    let text = files::read_text(path, MAX_FILE_BYTES as u64 >> 20);
     text.map_err(|error| LoadError::Unreadable(error.to_string()))
 }

@@ -10,7 +10,8 @@ fn a_policy_reads_the_same_however_it_was_saved() {
         r#"{"mode": "off", "rules": [{"namespaces": ["a"], "mode": "deny"}]}"#,
         "mode: off\nrules: [{namespaces: [a], mode: deny}]\nactors:\nignore:\n",
     ] {
-        assert_eq!(Policy::parse(text).as_ref(), Ok(&clean), "{text}");
+        let text = crate::text::files::text_of(text.as_bytes()).unwrap();
+        assert_eq!(Policy::parse(&text).as_ref(), Ok(&clean), "{text}");
     }
 }
 

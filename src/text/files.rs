@@ -1,9 +1,11 @@
 //! Finds and opens the files that a path on the command line stands for.
 
 use std::io::Read;
+use std::io::{Error, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use walkdir::{DirEntry, WalkDir};
 
 /// Whether the path is `-`, which stands for stdin or stdout.
@@ -17,6 +19,35 @@ pub(crate) fn open(path: &Path) -> std::io::Result<Box<dyn Read + Send>> {
         return Ok(Box::new(std::io::stdin()));
     }
     Ok(Box::new(std::fs::File::open(path)?))
+}
+
+/// Turns a user's bytes into UTF-8. A byte-order mark may say that they are UTF-16, and is dropped.
+pub(crate) fn decoded(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes)
+}
+
+/// Reads a user's text from a file, or from stdin for `-`.
+pub(crate) fn read_text(path: impl AsRef<Path>, max_mib: u64) -> std::io::Result<String> {
+    let max_bytes = max_mib << 20;
+    let mut text = Vec::new();
+    decoded(open(path.as_ref())?)
+        .take(max_bytes + 1)
+        .read_to_end(&mut text)?;
+    if text.len() as u64 > max_bytes {
+        return Err(Error::new(
+            ErrorKind::FileTooLarge,
+            format!("it is larger than {max_mib} MiB"),
+        ));
+    }
+    text_of(&text)
+}
+
+/// A user's text that did not come from a file, such as a key in a Secret.
+pub(crate) fn text_of(bytes: &[u8]) -> std::io::Result<String> {
+    std::io::read_to_string(decoded(bytes))
 }
 
 /// Which files in a folder are read. Case is ignored.
@@ -80,4 +111,33 @@ pub(crate) fn under(path: &Path, extensions: Extensions) -> anyhow::Result<Vec<P
 
 fn is_hidden(entry: &DirEntry) -> bool {
     entry.file_name().as_encoded_bytes().starts_with(b".")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_encoding_with_a_byte_order_mark_reads_as_the_same_text() {
+        let marked = "\u{feff}mode: dény\r\n";
+        let little: Vec<_> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<_> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for bytes in [marked.as_bytes(), &marked.as_bytes()[3..], &little, &big] {
+            std::fs::write(&file, bytes).unwrap();
+            assert_eq!(read_text(&file, 1).unwrap(), "mode: dény\r\n");
+        }
+        std::fs::write(&file, b"d\xe9ny").unwrap();
+        assert!(
+            read_text(&file, 1)
+                .unwrap_err()
+                .to_string()
+                .contains("UTF-8")
+        );
+        std::fs::write(&file, "é".repeat(1 << 20)).unwrap();
+        assert_eq!(
+            read_text(&file, 1).unwrap_err().to_string(),
+            "it is larger than 1 MiB"
+        );
+    }
 }

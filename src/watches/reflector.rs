@@ -4,10 +4,11 @@ mod discovery;
 mod hubs;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio::sync::{Notify, watch};
 
 use crate::audit::journal::Journal;
@@ -26,25 +27,23 @@ use crate::runtime::tasks::Tasks;
 const MAX_NOT_FOUND_RETRIES: u32 = 3;
 
 /// The cache that this cluster's reflector and the hubs' all write to.
-///
-/// The lock is the standard library's, because a released signature names its guard.
+
 #[derive(Clone, Default)]
 struct SharedCache {
     cache: Arc<RwLock<Cache>>,
     /// Held during a long read. A writer waits here and not at the cache, where every later reader would wait with it.
-    long_reads: Arc<parking_lot::RwLock<()>>,
+    long_reads: Arc<RwLock<()>>,
 }
 
 impl SharedCache {
-    // Poisoning is ignored: one panic must not fail every request that follows.
     fn read(&self) -> RwLockReadGuard<'_, Cache> {
-        self.cache.read().unwrap_or_else(PoisonError::into_inner)
+        self.cache.read()
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, Cache> {
         let _no_long_read = (self.long_reads.try_write())
             .unwrap_or_else(|| tokio::task::block_in_place(|| self.long_reads.write()));
-        self.cache.write().unwrap_or_else(PoisonError::into_inner)
+        self.cache.write()
     }
 }
 

@@ -13,6 +13,7 @@ use crate::cluster::{ApiError, Cluster, built_in};
 use crate::k8s::api_resources::Scope;
 use crate::runtime::health::{Component, Health};
 use crate::runtime::tasks::Tasks;
+use crate::text::files;
 
 const COMPONENT: &str = "seal-keys";
 const RELOAD_INTERVAL: Duration = Duration::from_secs(10);
@@ -24,7 +25,7 @@ pub(crate) async fn load(
 ) -> anyhow::Result<KeyRing> {
     let text = match place.strip_prefix("secret://") {
         Some(path) => read_secret(path, cluster).await,
-        None => std::fs::read_to_string(place).map_err(Into::into),
+        None => files::read_text(place, 1).map_err(Into::into),
     };
     text.and_then(|text| Ok(KeyRing::parse(&text)?))
         .with_context(|| format!("--seal-keys {place}"))
@@ -41,7 +42,7 @@ async fn read_secret(
     let secret = cluster.await?.get(&api, namespace, name).await?;
     let encoded = secret.root().get("data").get(key).string();
     let bytes = BASE64_STANDARD.decode(&*encoded.context("the Secret has no such key")?)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(files::text_of(&bytes)?)
 }
 
 /// Loads the keys now, and keeps them current. If a reload fails, the last good keys stay in use.

@@ -10,18 +10,19 @@ use crate::audit::journal::new_id;
 use crate::audit::record::guidance::Guidance;
 use crate::audit::record::redact::Redaction;
 use crate::audit::record::{Body, DecisionRecord};
+use crate::decision::Judgement;
 use crate::decision::actor::Class;
 use crate::decision::message::Message;
 use crate::decision::message::advice::place_text;
 use crate::decision::{Advice, Decision, Edit, Evaluator};
-use crate::gitops::ownership::Viewer;
+use crate::fields::writers::is_kubectl;
 use crate::k8s::admission::{Request, Response};
 use crate::k8s::object::ObjectRef;
 use crate::policy::file::LoadedPolicy;
 use crate::policy::{DryRun, Policy, Verdict};
 use crate::text::word;
 
-struct Evaluation {
+struct Ruling {
     decision: Decision,
     /// Only a warning or a denial has advice, because the caller sees nothing else.
     advice: Option<Advice>,
@@ -35,11 +36,11 @@ impl Webhook {
         context: &Context<'_>,
     ) -> Option<Response<'a>> {
         let request = edit.request;
-        let evaluation = self.evaluate(edit, context);
+        let ruling = self.evaluate(edit, context);
         if !context.is_final() {
             return None;
         }
-        let Some((evaluation, guidance)) = evaluation else {
+        let Some((ruling, guidance)) = ruling else {
             return Some(Response::allow(&request.uid));
         };
         let policy = &context.loaded.policy;
@@ -51,16 +52,15 @@ impl Webhook {
                 values: policy.audit.values,
                 ring: ring.as_deref(),
             };
-            let record =
-                DecisionRecord::with_guidance(edit, &evaluation.decision, guidance, redaction);
+            let record = DecisionRecord::with_guidance(edit, &ruling.decision, guidance, redaction);
             self.record_in_time(record, context.budget)
         };
-        Some(respond(request, edit, &evaluation, policy, id))
+        Some(respond(request, edit, &ruling, policy, id))
     }
 
     /// Runs the core once. Returns `None` if there is nothing to record or to say. The guidance is for the record, so
     /// it rests on the full evidence.
-    fn evaluate(&self, edit: &Edit<'_>, context: &Context<'_>) -> Option<(Evaluation, Guidance)> {
+    fn evaluate(&self, edit: &Edit<'_>, context: &Context<'_>) -> Option<(Ruling, Guidance)> {
         let _long_read = (context.lane == Lane::Slow).then(|| self.reflector.announce_long_read());
         let evaluator = Evaluator {
             cache: &self.reflector.cache(),
@@ -69,16 +69,21 @@ impl Webhook {
             lookups: context,
             now: Timestamp::now(),
         };
-        let decision = evaluator.decide(edit)?;
         // Advice asks questions of its own, which are worth asking only once the decision is final.
-        let needs_advice = decision.action() >= Verdict::Warn && context.is_final();
-        let advice = needs_advice.then(|| evaluator.advise(edit, &decision));
-        let locations = evaluator.source_locations_of(edit, &decision, Viewer::Unrestricted);
-        let advised = advice.as_ref().and_then(|advice| advice.forecast.clone());
-        let forecast = advised.or_else(|| evaluator.forecast_of(edit, &decision));
-        let place = place_text(&locations);
-        let guidance = Guidance::new(place.as_deref(), &locations, forecast.as_ref());
-        Some((Evaluation { decision, advice }, guidance))
+        let needs_advice =
+            |decision: &Decision| decision.action() >= Verdict::Warn && context.is_final();
+        let Judgement {
+            decision,
+            locations,
+            forecast,
+            advice,
+        } = evaluator.judge(edit, needs_advice)?;
+        let guidance = Guidance::new(
+            place_text(&locations).as_deref(),
+            &locations,
+            forecast.as_ref(),
+        );
+        Some((Ruling { decision, advice }, guidance))
     }
 
     /// Records the decision, marked as late if the API server will not hear it.
@@ -135,7 +140,7 @@ impl Webhook {
             &request.namespace,
             &request.name,
         );
-        let class = self.classify(request, request.is_from_kubectl());
+        let class = self.classify(request, is_kubectl(request.field_manager()));
         self.record(DecisionRecord::failed(
             request,
             &object,
@@ -149,13 +154,13 @@ impl Webhook {
 fn respond<'a>(
     request: &'a Request<'_>,
     edit: &Edit<'_>,
-    evaluation: &Evaluation,
+    ruling: &Ruling,
     policy: &Policy,
     id: Option<String>,
 ) -> Response<'a> {
-    let decision = &evaluation.decision;
+    let decision = &ruling.decision;
     let mut response = Response::allow(&request.uid);
-    if let Some(advice) = &evaluation.advice {
+    if let Some(advice) = &ruling.advice {
         let message = Message {
             edit,
             decision,

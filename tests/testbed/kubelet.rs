@@ -122,8 +122,15 @@ impl RealNode {
 
     fn build_image(&self, name: &str, arguments: &str) {
         let buildah = "buildah --storage-driver vfs";
+        // With netavark, buildah makes a folder for networks even if it uses none, and /etc is read-only here.
+        let networks = self.plane.sandbox.path("networks");
+        let configuration = self.plane.sandbox.write(
+            "containers.conf",
+            &format!("[network]\nnetwork_config_dir = \"{networks}\"\n"),
+        );
         self.as_root(&format!(
-            "{buildah} build --pull-never --isolation chroot -t {name} {arguments} \
+            "export CONTAINERS_CONF={configuration} \
+             && {buildah} build --pull-never --isolation chroot -t {name} {arguments} \
              && {buildah} push {name} docker-archive:image.tar:{name} \
              && ctr -n k8s.io images import image.tar && rm image.tar"
         ));

@@ -68,7 +68,6 @@ impl Unwrapper {
     }
 
     pub(crate) fn add_line(&mut self, line: &str, each: &mut OnFound<'_>) -> Result<(), TooLarge> {
-        let line = line.trim_start_matches('\u{feff}');
         if let Some(abandoned) = self.documents.abandon_before(line) {
             self.search_lines(&abandoned, each);
         }

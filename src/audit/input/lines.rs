@@ -22,13 +22,6 @@ enum PartialLine {
     Leave,
 }
 
-/// How much of an input was read.
-enum Consumed {
-    Bytes(u64),
-    /// A gzipped input is always read to its end.
-    All,
-}
-
 /// Calls `each` with every line of a file, or of stdin for `-`.
 pub(super) fn read_file(
     path: &Path,
@@ -67,10 +60,8 @@ impl Follower {
             *offset = 0;
         }
         file.seek(SeekFrom::Start(*offset))?;
-        match read(file, PartialLine::Leave, each)? {
-            Consumed::Bytes(bytes) => *offset += bytes,
-            Consumed::All => *offset = metadata.len(),
-        }
+        let left = read(&file, PartialLine::Leave, each)?;
+        *offset = file.stream_position()?.saturating_sub(left);
         Ok(())
     }
 }
@@ -80,28 +71,30 @@ fn line_ends_before(file: &File, offset: u64) -> bool {
     offset > 0 && file.read_exact_at(&mut byte, offset - 1).is_ok() && byte == *b"\n"
 }
 
+/// Reads the input to its end, and returns the length of the partial line that was left.
 fn read(
     input: impl Read,
     partial_line: PartialLine,
     each: impl FnMut(&str) -> anyhow::Result<()>,
-) -> anyhow::Result<Consumed> {
-    let mut input = BufReader::with_capacity(64 << 10, input);
+) -> anyhow::Result<u64> {
+    let mut input = BufReader::new(input);
     if input.fill_buf()?.starts_with(GZIP_MAGIC) {
-        let unpacked = BufReader::new(flate2::bufread::MultiGzDecoder::new(input));
-        read_plain(unpacked, PartialLine::Read, each)?;
-        return Ok(Consumed::All);
+        return read_plain(
+            flate2::bufread::MultiGzDecoder::new(input),
+            PartialLine::Read,
+            each,
+        );
     }
-    read_plain(input, partial_line, each).map(Consumed::Bytes)
+    read_plain(input, partial_line, each)
 }
 
-/// Returns how many bytes were consumed.
 fn read_plain(
-    mut input: impl BufRead,
+    input: impl Read,
     partial_line: PartialLine,
     mut each: impl FnMut(&str) -> anyhow::Result<()>,
 ) -> anyhow::Result<u64> {
     let mut line = Vec::new();
-    let mut consumed = 0;
+    let mut input = BufReader::with_capacity(64 << 10, files::decoded(input));
     loop {
         line.clear();
         (&mut input)
@@ -109,9 +102,8 @@ fn read_plain(
             .read_until(b'\n', &mut line)?;
         if line.len() as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             // An export may be one JSON document on one line.
-            let start = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-            if !matches!(start.first(), Some(b'{' | b'[')) {
-                consumed += MAX_LINE_BYTES + input.skip_until(b'\n')? as u64;
+            if !matches!(line.first(), Some(b'{' | b'[')) {
+                input.skip_until(b'\n')?;
                 continue;
             }
             (&mut input)
@@ -119,22 +111,16 @@ fn read_plain(
                 .read_until(b'\n', &mut line)?;
             anyhow::ensure!(line.len() <= MAX_DOCUMENT_BYTES, TooLarge);
         }
-        let length = line.len() as u64;
-        if length == 0 {
-            return Ok(consumed);
+        if line.is_empty() || (partial_line == PartialLine::Leave && !line.ends_with(b"\n")) {
+            return Ok(line.len() as u64);
         }
-        let is_whole = line.ends_with(b"\n");
-        if !is_whole && partial_line == PartialLine::Leave {
-            return Ok(consumed);
-        }
-        each(&decode(&line))?;
-        consumed += length;
+        each(&escape_damage(&line))?;
     }
 }
 
 /// Writes the JSON escape of a lone surrogate for bytes that are not UTF-8. A record that has one never verifies,
 /// whereas U+FFFD may be what the record held before it was altered.
-fn decode(line: &[u8]) -> Cow<'_, str> {
+fn escape_damage(line: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(line) {
         return text.into();
     }

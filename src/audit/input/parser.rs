@@ -77,7 +77,9 @@ impl LineParser {
                 "what it has is cut short; raise the log pipeline's limit on the length of a line"
             }
             Some(cause) => cause,
-            None => "it must be UTF-8, and hold the sidecar's lines, alone or inside JSON",
+            None => {
+                "it must be UTF-8, or UTF-16 with a byte-order mark, and hold the sidecar's lines, alone or inside JSON"
+            }
         }
     }
 }

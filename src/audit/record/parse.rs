@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Body, Record};
-use crate::audit::input::export::{Found, Unwrapper, Wanted};
+use crate::audit::input::export::Wanted;
 use crate::k8s::json::hash::{canonical, sha256};
 use crate::k8s::json::{Fidelity, Node};
 
@@ -23,26 +23,6 @@ pub(crate) static RECORDS: Wanted = Wanted {
     is: is_record,
     beginnings: &[RECORD_START, ENVELOPE_START],
 };
-
-pub(crate) enum Find {
-    /// The record as untyped JSON, because its hash also covers fields that this version does not know.
-    Record(Map<String, Value>),
-    /// Text that begins like a record but is incomplete, such as the line that a killed sidecar was writing.
-    Damaged,
-}
-
-/// Calls `each` for every record in the line. Text before a record, such as the prefix of `kubectl logs`, is skipped.
-pub(crate) fn find(line: &str, mut each: impl FnMut(Find)) {
-    let mut each = |found: Found<'_>| {
-        each(match found {
-            Found::Object(record) => Find::Record(untyped(record)),
-            Found::Damaged => Find::Damaged,
-        });
-    };
-    let mut unwrapper = Unwrapper::new(&RECORDS);
-    unwrapper.search_text(line, 0, &mut each);
-    unwrapper.finish(&mut each);
-}
 
 /// If `schema` stands twice, either one makes it a record for some reader.
 fn is_record(object: Node<'_>) -> bool {

@@ -66,7 +66,7 @@ impl KeyRing {
     /// Parses one key from each line. `#` begins a comment.
     pub fn parse(text: &str) -> Result<Self, RingError> {
         let mut keys = Vec::new();
-        for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+        for (index, line) in text.lines().enumerate() {
             let encoded = line.split('#').next().unwrap_or_default().trim();
             if !encoded.is_empty() {
                 keys.push(Key::from_base64(encoded).ok_or(RingError::BadKey(index + 1))?);

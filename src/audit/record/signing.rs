@@ -41,7 +41,6 @@ impl SigningKey {
     }
 
     pub fn parse(text: &str) -> Result<Self, KeyError> {
-        let text = text.trim_start_matches('\u{feff}');
         let der = PrivatePkcs8KeyDer::from_pem_slice(text.as_bytes())
             .map_err(|_| KeyError::NotPrivate)?;
         let pair = Ed25519KeyPair::from_pkcs8_maybe_unchecked(der.secret_pkcs8_der())
@@ -61,7 +60,6 @@ impl SigningKey {
 impl PublicKey {
     /// Parses every key in the text, so that one file can hold all the keys that were ever in use.
     pub fn parse_all(text: &str) -> Result<Vec<Self>, KeyError> {
-        let text = text.trim_start_matches('\u{feff}');
         let mut keys = Vec::new();
         for der in SubjectPublicKeyInfoDer::pem_slice_iter(text.as_bytes()) {
             let der = der.map_err(|_| KeyError::NotPublic)?;

@@ -280,11 +280,11 @@ fn ring(keys: &[u8]) -> seal::KeyRing {
     let lines = keys
         .iter()
         .map(|&byte| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, [byte; 32]));
-    seal::KeyRing::parse(&format!(
+    let saved = format!(
         "\u{feff}# keys\r\n{} # last\r\n",
         lines.collect::<Vec<_>>().join("\r\n")
-    ))
-    .unwrap()
+    );
+    seal::KeyRing::parse(&crate::text::files::text_of(saved.as_bytes()).unwrap()).unwrap()
 }
 
 #[test]

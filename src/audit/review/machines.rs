@@ -2,44 +2,12 @@
 //! and an administrator picks the names.
 
 use crate::audit::record::DecisionRecord;
-use crate::decision::actor::is_of_tools;
+use crate::fields::writers::{DASHBOARD_WORDS, HANDSOFF, Writer, has_word};
 use crate::gitops;
 use crate::k8s::object::service_account;
 
 /// Fewer writes than this may well be a person's.
 pub(crate) const MACHINE_WRITES: u64 = 5;
-
-/// Field managers, in lower case.
-const PEOPLES_TOOLS: [&str; 10] = [
-    "argocd-server",
-    "flux",
-    "handsoff",
-    "helm",
-    "k9s",
-    "kn",
-    "node-fetch",
-    "kubectl",
-    "oc",
-    "virtctl",
-];
-
-/// Words in the field manager of a dashboard, or in the name of an account that people use one with.
-const DASHBOARD_WORDS: [&str; 14] = [
-    "aptakube",
-    "backstage",
-    "console",
-    "dashboard",
-    "freelens",
-    "headlamp",
-    "kubeapps",
-    "kubenav",
-    "lens",
-    "mozilla",
-    "openlens",
-    "portainer",
-    "portal",
-    "ui",
-];
 
 const MACHINE_WORDS: [&str; 22] = [
     "agent",
@@ -104,12 +72,10 @@ impl Client {
             };
         }
         if gitops::field_managers().contains(&&*field_manager)
-            || field_manager == "argocd-application-controller"
+            || field_manager == gitops::argo::accounts::APPLICATION_CONTROLLER
         {
             Self::GitOpsController
-        } else if is_of_tools(&field_manager, &PEOPLES_TOOLS)
-            || has_word(&field_manager, &DASHBOARD_WORDS)
-        {
+        } else if Writer::of(&field_manager) == Writer::Tool || field_manager == HANDSOFF {
             Self::PeoplesTool
         } else {
             Self::OtherProgram
@@ -154,9 +120,4 @@ impl Bearer {
             Self::Either
         }
     }
-}
-
-fn has_word(text: &str, words: &[&str]) -> bool {
-    text.split(|c: char| !c.is_ascii_alphabetic())
-        .any(|word| words.iter().any(|known| known.eq_ignore_ascii_case(word)))
 }

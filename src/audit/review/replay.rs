@@ -11,6 +11,7 @@ pub(crate) use self::exceptions::{own_changes, precedes_exceptions};
 use crate::audit::record::{DecisionRecord, MAX_GROUPS};
 use crate::decision::actor::{self, Class, Credential};
 use crate::decision::{Reason, unmanaged_verdict};
+use crate::fields::writers::is_kubectl;
 use crate::gitops::ownership::State;
 use crate::k8s::object::service_account;
 use crate::k8s::selector::Labels;
@@ -108,7 +109,7 @@ pub(crate) fn action(record: &DecisionRecord, policy: &Policy) -> Result<Verdict
 }
 
 fn is_from_kubectl(record: &DecisionRecord) -> bool {
-    record.request.field_manager.starts_with("kubectl")
+    is_kubectl(&record.request.field_manager)
 }
 
 /// The two classes that the actor may have under the policy. They are the same if the record leaves no doubt.

@@ -31,18 +31,6 @@ pub(crate) struct Report<'a> {
     pub failed_open: Option<Vec<&'a FailedOpen>>,
 }
 
-/// A report of the summary alone.
-pub(crate) fn page(summary: &Summary, integrity: &Integrity, scope: &str) -> String {
-    html(&Report {
-        summary,
-        integrity,
-        scope,
-        incidents: &[],
-        api_audit: &ApiAudit::default(),
-        failed_open: None,
-    })
-}
-
 /// Users' text, cut to a length that fits a cell.
 fn text(text: &str) -> String {
     printable(&shortened(text, MAX_VALUE_BYTES))

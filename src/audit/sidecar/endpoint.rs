@@ -12,6 +12,7 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
 
 use crate::audit::url::{SinkUrl, UrlError};
 use crate::runtime::{http, tls};
+use crate::text::files;
 
 /// A longer `Retry-After` is cut to this, so that one answer cannot stop a sink for good.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
@@ -84,13 +85,8 @@ impl Endpoint {
         let Some(path) = &self.headers_file else {
             return Ok(headers);
         };
-        let text = std::fs::read_to_string(path).with_context(|| path.clone())?;
-        for (line, number) in text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
-            .zip(1..)
-        {
+        let text = files::read_text(path, 1).with_context(|| path.clone())?;
+        for (line, number) in text.lines().map(str::trim).zip(1..) {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }

@@ -11,6 +11,7 @@ use crate::audit::journal::Journal;
 use crate::audit::record::Body;
 use crate::audit::record::checkpoint::{Checkpoint, Skipped};
 use crate::audit::record::signing::SigningKey;
+use crate::text::files;
 
 /// Keeps a checkpoint within the longest line allowed.
 const MAX_SKIPPED: usize = 16;
@@ -23,7 +24,7 @@ enum Key {
 
 impl Key {
     fn read(path: &Path) -> Self {
-        let key = std::fs::read_to_string(path)
+        let key = files::read_text(path, 1)
             .map_err(anyhow::Error::from)
             .and_then(|pem| Ok(SigningKey::parse(&pem)?))
             .with_context(|| format!("--signing-key {}", path.display()));

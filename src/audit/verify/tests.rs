@@ -3,9 +3,9 @@ use serde_json::{Value, json};
 
 use super::{Integrity, IntegrityVerdict, Verifier};
 use crate::audit::fixtures::scaled;
+use crate::audit::fixtures::{self, Find};
 use crate::audit::record::chain::Head;
 use crate::audit::record::checkpoint::{Checkpoint, Witnessed};
-use crate::audit::record::parse::{self, Find};
 use crate::audit::record::signing::SigningKey;
 use crate::audit::record::{Body, Component, Phase};
 use crate::k8s::json::hash::{canonical, sha256};
@@ -103,7 +103,7 @@ fn text(lines: &[Value]) -> String {
 fn verify(text: &str, keys: &[&SigningKey]) -> Integrity {
     let mut verifier = Verifier::new(keys.iter().map(|key| key.public()).collect(), false);
     for line in text.lines() {
-        parse::find(line, |find| match find {
+        fixtures::find(line, |find| match find {
             Find::Record(record) => verifier.add(record),
             Find::Damaged => verifier.note_damaged_lines(1),
         });

@@ -8,6 +8,7 @@ use crate::audit::record::seal::KeyRing;
 use crate::audit::record::signing::PublicKey;
 use crate::audit::verify::Verifier;
 use crate::cluster::Connector;
+use crate::text::files;
 use crate::watches::seal_keys;
 
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ impl KeyFlags {
 }
 
 fn read_public_keys(path: &Path) -> anyhow::Result<Vec<PublicKey>> {
-    Ok(PublicKey::parse_all(&std::fs::read_to_string(path)?)?)
+    Ok(PublicKey::parse_all(&files::read_text(path, 1)?)?)
 }
 
 #[derive(clap::Args)]

@@ -1,8 +1,5 @@
 //! What the manager will do about each single change of an update.
 
-use std::cell::LazyCell;
-
-use crate::decision::actor::Class;
 use crate::decision::budget::Task;
 use crate::decision::evaluation::Evaluation;
 use crate::fields::declared::{self, Declared, Standing};
@@ -11,7 +8,7 @@ use crate::fields::path::Step;
 use crate::gitops::{self, APPLICATION, ManagerKind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Prospect {
+pub(super) enum ChangeFate {
     Undone,
     /// It is no drift, but it does not survive when the object is applied for another reason.
     LostAtSync,
@@ -20,35 +17,35 @@ pub(super) enum Prospect {
 }
 
 impl Evaluation<'_> {
-    /// The prospect of each of the edit's leaves.
-    pub(super) fn prospects(&self, kind: &dyn ManagerKind) -> Vec<Prospect> {
-        let mut prospects = match self.declared() {
-            declared @ Declared::FieldSets(_) => self.prospects_by_field_sets(&declared, kind),
+    /// The fate of each of the edit's leaves.
+    pub(super) fn fates(&self, kind: &dyn ManagerKind) -> Vec<ChangeFate> {
+        let mut fates = match self.declared() {
+            declared @ Declared::FieldSets(_) => self.fates_by_field_sets(&declared, kind),
             declared => {
                 let lookup = declared.lookup();
                 let leaves = self.edit.leaves.list.iter();
                 leaves
-                    .map(|change| plain(lookup.standing(change)))
+                    .map(|change| fate_by(lookup.standing(change)))
                     .collect()
             }
         };
-        let ignores = LazyCell::new(|| self.ignore_rules(Class::Person));
-        for (prospect, change) in prospects.iter_mut().zip(&self.edit.leaves.list) {
+
+        for (fate, change) in fates.iter_mut().zip(&self.edit.leaves.list) {
             let may_be_ignored =
-                || !self.budget.allows(Task::Change) || self.is_ignored(change, &ignores);
-            if *prospect == Prospect::Undone && may_be_ignored() {
-                *prospect = Prospect::Unsure;
+                || !self.budget.allows(Task::Change) || self.is_ignored(change, None);
+            if *fate == ChangeFate::Undone && may_be_ignored() {
+                *fate = ChangeFate::Unsure;
             }
         }
-        prospects
+        fates
     }
 
     /// Field sets say who owns a field, which is not always who declares it.
-    fn prospects_by_field_sets(
+    fn fates_by_field_sets(
         &self,
         declared: &Declared<'_>,
         kind: &dyn ManagerKind,
-    ) -> Vec<Prospect> {
+    ) -> Vec<ChangeFate> {
         let field_managers = gitops::field_managers();
         let is_applied = declared::is_applied_server_side(self.metadata(), &field_managers);
         // Argo CD leaves only a field set of that sort when it replaces the object, which drops every addition.
@@ -57,27 +54,27 @@ impl Evaluation<'_> {
             Declared::FieldSets(declared::later_field_sets(self.metadata(), &field_managers));
         let left = Declared::read(self.edit.new.get("metadata"), &field_managers);
         let [before, taken, left] = [declared, &taken, &left].map(Declared::lookup);
-        let prospect = |change: &Change<'_>| match before.standing(change) {
-            Standing::Declared if !is_applied && may_be_a_default(change) => Prospect::Unsure,
+        let fate = |change: &Change<'_>| match before.standing(change) {
+            Standing::Declared if !is_applied && may_be_a_default(change) => ChangeFate::Unsure,
             // An edit inside an atomic value takes the whole value from the manager.
             enclosed @ Standing::Enclosed { .. } if left.standing(change) != enclosed => {
-                Prospect::Undone
+                ChangeFate::Undone
             }
-            Standing::Undeclared if may_be_replaced || taken.holds(change) => Prospect::Unsure,
-            standing => plain(standing),
+            Standing::Undeclared if may_be_replaced || taken.holds(change) => ChangeFate::Unsure,
+            standing => fate_by(standing),
         };
-        self.edit.leaves.list.iter().map(prospect).collect()
+        self.edit.leaves.list.iter().map(fate).collect()
     }
 }
 
-fn plain(standing: Standing) -> Prospect {
+pub(super) fn fate_by(standing: Standing) -> ChangeFate {
     match standing {
-        Standing::Declared | Standing::Displaced => Prospect::Undone,
-        Standing::Uncompared => Prospect::LostAtSync,
-        Standing::Undeclared | Standing::Enclosed { was_empty: true } => Prospect::Stays,
+        Standing::Declared | Standing::Displaced => ChangeFate::Undone,
+        Standing::Uncompared => ChangeFate::LostAtSync,
+        Standing::Undeclared | Standing::Enclosed { was_empty: true } => ChangeFate::Stays,
         Standing::DeclaredInDoubt
         | Standing::UndeclaredInDoubt
-        | Standing::Enclosed { was_empty: false } => Prospect::Unsure,
+        | Standing::Enclosed { was_empty: false } => ChangeFate::Unsure,
     }
 }
 

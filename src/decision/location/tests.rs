@@ -383,8 +383,8 @@ fn a_hub_needs_its_own_show_repository() {
             lookups: &dump,
             now: jiff::Timestamp::UNIX_EPOCH,
         };
-        let decision = evaluator.decide(&edit).unwrap();
-        place_text(&evaluator.advise(&edit, &decision).whereabouts)
+        let judgement = evaluator.judge(&edit, |_| true).unwrap();
+        place_text(&judgement.advice.unwrap().locations)
     };
     assert_eq!(place(false, true), None);
     assert_eq!(place(true, false), Some(format!("{FLEET}, apps/eu (v1)")));

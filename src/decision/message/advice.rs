@@ -54,9 +54,9 @@ pub(crate) fn forecast_text(
     }
 }
 
-pub(crate) fn place_text(whereabouts: &[SourceLocation]) -> Option<String> {
-    let mut text = describe(whereabouts.first()?, None);
-    for (previous, place) in whereabouts.iter().zip(whereabouts.iter().skip(1)) {
+pub(crate) fn place_text(locations: &[SourceLocation]) -> Option<String> {
+    let mut text = describe(locations.first()?, None);
+    for (previous, place) in locations.iter().zip(locations.iter().skip(1)) {
         text += joint(previous, place);
         text += &describe(place, Some(previous));
     }

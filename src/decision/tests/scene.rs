@@ -13,7 +13,7 @@ use crate::decision::message::Message;
 use crate::decision::{Edit, Evaluator, Objects};
 use crate::gitops::cache::dump::Dump;
 use crate::gitops::cache::{Found, Lookups};
-use crate::gitops::ownership::{Access, Viewer};
+use crate::gitops::ownership::Access;
 use crate::k8s::admission::Review;
 use crate::k8s::object::{LAST_APPLIED, ObjectRef};
 use crate::policy::Policy;
@@ -168,22 +168,19 @@ impl Scene {
             lookups: &caller,
             now: "2027-01-01T12:00:00Z".parse().unwrap(),
         };
-        let decision = evaluator.decide(&edit)?;
+        let judgement = evaluator.judge(&edit, |_| true)?;
+        let decision = judgement.decision;
         let message = Message {
             edit: &edit,
             decision: &decision,
-            advice: &evaluator.advise(&edit, &decision),
+            advice: judgement.advice.as_ref().unwrap(),
             note: &policy.message.note,
         };
         let keep = Redaction {
             values: policy.audit.values,
             ring: self.ring.as_ref(),
         };
-        let guidance = Guidance::new(
-            None,
-            &evaluator.source_locations_of(&edit, &decision, Viewer::Unrestricted),
-            evaluator.forecast_of(&edit, &decision).as_ref(),
-        );
+        let guidance = Guidance::new(None, &judgement.locations, judgement.forecast.as_ref());
         let record = DecisionRecord::with_guidance(&edit, &decision, guidance, keep);
         Some(Heard {
             record,

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use crate::fields::diff::same_scalar;
+use crate::fields::managed::SetKey;
 use crate::k8s::json::{Document, Node};
 
 /// Up to this many entries, a search is cheaper than a table.
@@ -117,9 +118,11 @@ fn key_values(names: &[String], item: Node<'_>) -> Vec<String> {
     names.iter().map(|name| spelling(item.get(name))).collect()
 }
 
-/// Field sets name an item `k:{"name":"web"}` or, in a list of scalars, `v:"value"`.
 fn item_key(name: &str) -> Option<Document<'_>> {
-    Document::parse(name.strip_prefix("k:").or(name.strip_prefix("v:"))?)
+    match SetKey::parse(name)? {
+        SetKey::Item(key) => Some(key),
+        SetKey::Field(_) | SetKey::Position(_) => None,
+    }
 }
 
 /// Like [`Index::item_set`], without a table.

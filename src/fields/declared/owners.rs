@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use super::in_field_set;
 use super::index::Index;
 use crate::fields::diff::Change;
+use crate::fields::managed;
 use crate::fields::pattern::work::{STEP, Work};
 use crate::k8s::json::Node;
 
@@ -18,8 +19,7 @@ pub(crate) struct Owners<'a> {
 
 impl<'a> Owners<'a> {
     pub(crate) fn of(metadata: Node<'a>) -> Self {
-        let entries = metadata.get("managedFields").items();
-        let entries = entries.map(|entry| (entry.get("manager").text(), entry.get("fieldsV1")));
+        let entries = managed::entries(metadata).map(|entry| (entry.manager(), entry.set()));
         Self {
             entries: entries.collect(),
             index: RefCell::default(),

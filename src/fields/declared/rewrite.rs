@@ -6,8 +6,9 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::source::{Source, entries_of, is_hand_tool, is_server_side, last_applied};
+use super::source::{Source, last_applied};
 use crate::fields::diff::{Change, Changes, Extent};
+use crate::fields::managed::{self, MANAGED_FIELDS, Ownership, SetKey, entries_of};
 use crate::fields::path::{Path, Segment, Step};
 use crate::k8s::json::{Document, Node};
 use crate::k8s::object::LAST_APPLIED;
@@ -44,7 +45,7 @@ pub(crate) fn rewritten<'a>(
     (changes_source
         || rewrites_field_sets(old, new, field_managers)
         || claims_unchanged_field(old, new))
-    .then(|| change_at(&["metadata", "managedFields"], old, new))
+    .then(|| change_at(&["metadata", MANAGED_FIELDS], old, new))
 }
 
 fn change_at<'a>(fields: &[&'static str], mut old: Node<'a>, mut new: Node<'a>) -> Change<'a> {
@@ -98,20 +99,16 @@ fn lies_under(label: &str, parent: &str) -> bool {
 fn rewrites_field_sets(old: Node<'_>, new: Node<'_>, field_managers: &[&str]) -> bool {
     let old_entries = || entries_of(old.get("metadata"), field_managers);
     let new_entries = || entries_of(new.get("metadata"), field_managers);
-    let is_same = |left: Node<'_>, right: Node<'_>| {
-        ["manager", "operation", "apiVersion"]
-            .iter()
-            .all(|field| left.get(field).raw() == right.get(field).raw())
+    let is_forged = |entry: Ownership<'_>| {
+        entry.is_server_side_apply() && !old_entries().any(|before| before.is_same_writer(entry))
     };
-    let is_forged =
-        |entry| is_server_side(entry) && !old_entries().any(|before| is_same(before, entry));
-    let loses_a_field = |before| {
+    let loses_a_field = |before: Ownership<'_>| {
         let after = new_entries()
-            .find(|&after| is_same(before, after))
+            .find(|after| after.is_same_writer(before))
             .unwrap_or_default();
         let sets = Versions {
-            old: before.get("fieldsV1"),
-            new: after.get("fieldsV1"),
+            old: before.set(),
+            new: after.set(),
         };
         loses_unchanged_field(sets, Versions { old, new }, 0)
     };
@@ -120,24 +117,16 @@ fn rewrites_field_sets(old: Node<'_>, new: Node<'_>, field_managers: &[&str]) ->
 
 /// Whether a hand tool gains a field that keeps its value. Anybody could then remove that as if it were a hand edit.
 fn claims_unchanged_field(old: Node<'_>, new: Node<'_>) -> bool {
-    let of_hands =
-        |entry: &Node<'_>| !is_server_side(*entry) && is_hand_tool(&entry.get("manager").text());
-    let mut entries = new.at("metadata.managedFields").items().filter(of_hands);
+    let mut entries =
+        managed::entries(new.get("metadata")).filter(|entry| entry.is_changed_by_hand());
     entries.any(|after| {
-        let is_same = |before: &Node<'_>| {
-            ["manager", "operation", "apiVersion", "subresource"]
-                .iter()
-                .all(|field| before.get(field).raw() == after.get(field).raw())
-        };
-        let before = old
-            .at("metadata.managedFields")
-            .items()
-            .find(is_same)
+        let before = managed::entries(old.get("metadata"))
+            .find(|before| before.is_same_writer(after))
             .unwrap_or_default();
         // A gain is a loss with the two versions swapped.
         let sets = Versions {
-            old: after.get("fieldsV1"),
-            new: before.get("fieldsV1"),
+            old: after.set(),
+            new: before.set(),
         };
         loses_unchanged_field(sets, Versions { old: new, new: old }, 0)
     })
@@ -195,7 +184,8 @@ impl<'a> Children<'a> {
 
     fn get(&mut self, key: &str) -> Node<'a> {
         let parent = self.parent;
-        if let Some(name) = key.strip_prefix("f:") {
+        let key = SetKey::parse(key);
+        if let Some(SetKey::Field(name)) = key {
             let index = self.index.get_or_insert_with(|| {
                 parent
                     .fields()
@@ -207,7 +197,7 @@ impl<'a> Children<'a> {
                 .copied()
                 .unwrap_or_default();
         }
-        let Some(key) = key.get(2..).and_then(Document::parse) else {
+        let Some(SetKey::Item(key)) = key else {
             return Node::ABSENT;
         };
         // All items of a list are identified by the same fields.

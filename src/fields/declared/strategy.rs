@@ -1,5 +1,6 @@
 //! How a client-side apply merges each map and list. These are the patch strategies of the Kubernetes API.
 
+use crate::fields::list_keys;
 use crate::fields::path::Step;
 use crate::k8s::json::Node;
 use crate::k8s::object::group_of;
@@ -57,43 +58,11 @@ impl Strategies {
         if !self.is_built_in {
             return ListStrategy::ReplaceByPosition;
         }
-        if let Some(strategy) = metadata_list(path) {
-            return strategy;
-        }
-        // A Pod's spec lies at another depth in each kind, so only the end of the path counts.
         let (parent, name) = last_fields(path);
-        let key = match (self.kind.as_str(), parent, name) {
-            ("StatefulSet", "spec", "volumeClaimTemplates") => {
-                return ListStrategy::ReplaceByPosition;
-            }
-            ("Node", "spec", "podCIDRs") => return ListStrategy::Merge(None),
-            ("Service", "spec", "ports") => "port",
-            (_, "containers" | "initContainers" | "ephemeralContainers", "ports") => {
-                "containerPort"
-            }
-            (_, _, "volumeMounts") => "mountPath",
-            (_, _, "volumeDevices") => "devicePath",
-            (_, "spec", "hostAliases") => "ip",
-            (_, "spec", "topologySpreadConstraints") => "topologyKey",
-            ("ServiceAccount", "", "secrets")
-            | ("CSINode", "spec", "drivers")
-            | (_, "", "webhooks")
-            | (_, _, "env" | "matchConditions")
-            | ("ValidatingAdmissionPolicy", "spec", "variables")
-            | (
-                _,
-                "spec",
-                "containers"
-                | "initContainers"
-                | "ephemeralContainers"
-                | "imagePullSecrets"
-                | "resourceClaims"
-                | "schedulingGates"
-                | "volumes",
-            ) => "name",
-            _ => return ListStrategy::Replace,
-        };
-        ListStrategy::Merge(Some(key))
+        if (self.kind.as_str(), parent, name) == ("StatefulSet", "spec", "volumeClaimTemplates") {
+            return ListStrategy::ReplaceByPosition;
+        }
+        merging(&self.kind, parent, name).unwrap_or(ListStrategy::Replace)
     }
 
     pub(super) fn map(&self, path: &[Step<'_>]) -> MapStrategy {
@@ -113,11 +82,13 @@ impl Strategies {
 
 /// The lists in metadata that many controllers share.
 pub(super) fn metadata_list(path: &[Step<'_>]) -> Option<ListStrategy> {
-    match last_fields(path) {
-        ("metadata", "finalizers") => Some(ListStrategy::Merge(None)),
-        ("metadata", "ownerReferences") => Some(ListStrategy::Merge(Some("uid"))),
-        _ => None,
-    }
+    let (parent, name) = last_fields(path);
+    merging("", parent, name).filter(|_| parent == "metadata")
+}
+
+fn merging(kind: &str, parent: &str, list_name: &str) -> Option<ListStrategy> {
+    let key = list_keys::merged_by(kind, parent, list_name)?;
+    Some(ListStrategy::Merge(key.0.first().copied()))
 }
 
 /// The last two field names of a path, skipping list items. A missing one is `""`.

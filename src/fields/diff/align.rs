@@ -2,28 +2,12 @@
 
 use std::collections::HashMap;
 
+use crate::fields::list_keys;
 use crate::fields::path::{ItemKey, Segment, Step};
 use crate::k8s::json::Node;
 
 /// A change to a longer list is reported as one change, which bounds the memory that a request can use.
 const MAX_LIST_ITEMS: usize = 50_000;
-
-fn candidate_keys(list_name: &str) -> &'static [ItemKey] {
-    match list_name {
-        "finalizers" => &[ItemKey(&[])],
-        "volumeMounts" => &[ItemKey(&["mountPath"])],
-        "volumeDevices" => &[ItemKey(&["devicePath"])],
-        "ports" => &[
-            ItemKey(&["containerPort", "protocol"]),
-            ItemKey(&["port", "protocol"]),
-            ItemKey(&["name"]),
-        ],
-        "hostAliases" => &[ItemKey(&["ip"])],
-        "ownerReferences" => &[ItemKey(&["uid"])],
-        "topologySpreadConstraints" => &[ItemKey(&["topologyKey", "whenUnsatisfiable"])],
-        _ => &[ItemKey(&["name"])],
-    }
-}
 
 /// Maps each item's key to its position. Returns `None` unless every item has a key and no two are equal.
 fn positions(key: ItemKey, list: Node<'_>) -> Option<HashMap<[&str; 2], usize>> {
@@ -37,9 +21,7 @@ fn positions(key: ItemKey, list: Node<'_>) -> Option<HashMap<[&str; 2], usize>> 
 }
 
 pub(crate) fn has_merge_key(list_name: &str, list: Node<'_>) -> bool {
-    candidate_keys(list_name)
-        .iter()
-        .any(|&key| positions(key, list).is_some())
+    list_keys::candidates(list_name).any(|key| positions(key, list).is_some())
 }
 
 /// Returns a step for each item that differs. Changed items come first, then removals from the back, then additions
@@ -87,7 +69,7 @@ pub(crate) fn align<'a>(
 
 /// Pairs items by the first candidate key that identifies every item of both lists.
 fn by_key(list_name: &str, old: Node<'_>, new: Node<'_>) -> Option<(ItemKey, Vec<(usize, usize)>)> {
-    for &key in candidate_keys(list_name) {
+    for key in list_keys::candidates(list_name) {
         if positions(key, old).is_some()
             && let Some(new_positions) = positions(key, new)
         {

@@ -54,7 +54,8 @@ impl<'a> Renderer<'a> {
     }
 
     fn read(&self, file: &str) -> anyhow::Result<String> {
-        std::fs::read_to_string(self.workspace.path(file)).with_context(|| file.to_owned())
+        crate::text::files::read_text(self.workspace.path(file), 64)
+            .with_context(|| file.to_owned())
     }
 
     fn plain(&self, plain: &Plain) -> anyhow::Result<Vec<Value>> {

@@ -4,6 +4,7 @@
 //! owner for a write to the `scale` subresource. Only the value shows it, and it may as well be an autoscaler's.
 
 use crate::fields::field::Field;
+use crate::fields::managed;
 use crate::k8s::json::Node;
 use crate::k8s::object::{Kind, ObjectRef};
 
@@ -21,12 +22,12 @@ pub(super) fn replicas() -> Field {
 
 /// Whether the workload has changed since it was created, and nobody owns its replicas.
 pub(crate) fn may_be_scaled_unseen(object: &ObjectRef, metadata: Node<'_>) -> bool {
-    let mut entries = metadata.get("managedFields").items().peekable();
+    let mut entries = managed::entries(metadata).peekable();
     object.group == "apps"
         && ["Deployment", "StatefulSet"].contains(&&*object.kind)
         && metadata.get("generation").raw() != "1"
         && entries.peek().is_some()
-        && entries.all(|entry| entry.at("fieldsV1.f:spec.f:replicas").is_absent())
+        && entries.all(|entry| !entry.owns(&["spec", "replicas"]))
 }
 
 pub(crate) fn is_scaled_unseen(object: &ObjectRef, live: Node<'_>) -> bool {

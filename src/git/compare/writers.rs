@@ -1,13 +1,12 @@
 //! The fields that, by managedFields, only a person's tool has written.
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::fields::declared::is_hand_tool;
 use crate::fields::diff::MAX_CHANGES;
 use crate::fields::field::{Field, Part};
-use crate::k8s::json::Document;
-use crate::k8s::manifest::{items_of, text_of};
+use crate::fields::managed::{self, Ownership};
+use crate::k8s::json::Node;
 
 pub(super) struct Hand {
     pub field: Field,
@@ -26,7 +25,7 @@ pub(super) struct Hands {
 
 /// One entry of managedFields, on the way down its field set.
 struct Descent<'a> {
-    entry: &'a Value,
+    entry: Ownership<'a>,
     applied: Option<&'a Value>,
     found: &'a mut Hands,
 }
@@ -34,24 +33,17 @@ struct Descent<'a> {
 impl Hands {
     /// `is_known_tool` adds field managers that the audit shows people to have used.
     pub(super) fn of(
-        live: &Value,
+        metadata: Node<'_>,
         applied: Option<&Value>,
         is_known_tool: impl Fn(&str) -> bool,
     ) -> Self {
-        let metadata = &live["metadata"];
-        let is_by_hand = |entry: &&Value| {
-            let tool = text_of(&entry["manager"]);
-            // Whoever created the object owns all of its defaults, which are no edits.
-            let is_creation = entry["time"] == metadata["creationTimestamp"]
-                && ["kubectl-create", "kubectl-client-side-apply"].contains(&tool);
-            (is_hand_tool(tool) || is_known_tool(tool))
-                && entry["subresource"] != "status"
-                && !is_creation
+        let is_by_hand = |entry: &Ownership<'_>| {
+            (entry.is_by_hand()
+                || (is_known_tool(&entry.manager()) && entry.subresource() != "status"))
+                && !entry.is_creation(metadata)
         };
-        let (hands, others): (Vec<_>, Vec<_>) = items_of(&metadata["managedFields"])
-            .iter()
-            .partition(is_by_hand);
-        let others: Vec<_> = others.iter().map(|entry| &entry["fieldsV1"]).collect();
+        let (hands, others): (Vec<_>, Vec<_>) = managed::entries(metadata).partition(is_by_hand);
+        let others: Vec<_> = others.into_iter().map(Ownership::set).collect();
         let mut found = Self::default();
         for entry in hands {
             Descent {
@@ -59,7 +51,7 @@ impl Hands {
                 applied,
                 found: &mut found,
             }
-            .visit(&entry["fieldsV1"], &others, &Field::default());
+            .visit(entry.set(), &others, &Field::default());
         }
         found
     }
@@ -93,20 +85,24 @@ fn is_same_step(one: &Part, other: &Part) -> bool {
 
 impl Descent<'_> {
     /// `others` are the other writers' sets for the same place.
-    fn visit(&mut self, set: &Value, others: &[&Value], at: &Field) {
-        for (key, child) in set.as_object().into_iter().flatten() {
-            let Some(part) = part_of(key) else {
+    fn visit(&mut self, set: Node<'_>, others: &[Node<'_>], at: &Field) {
+        for (key, child) in set.fields() {
+            let Some(part) = Part::of_set_key(&key) else {
                 continue;
             };
             let is_item = !matches!(part, Part::Name(_));
             let field = at.child(part);
-            let others: Vec<_> = others.iter().filter_map(|set| set.get(key)).collect();
-            let is_new = child.get(".").is_some()
+            let others: Vec<_> = others
+                .iter()
+                .map(|set| set.get(&key))
+                .filter(|set| set.is_present())
+                .collect();
+            let is_new = child.get(".").is_present()
                 && others.is_empty()
                 && self
                     .applied
                     .is_none_or(|applied| field.get(applied).is_none());
-            if child.as_object().is_none_or(Map::is_empty) {
+            if child.is_empty() {
                 if others.is_empty() {
                     self.add(field);
                 }
@@ -124,21 +120,10 @@ impl Descent<'_> {
         if self.found.fields.len() <= MAX_CHANGES {
             self.found.fields.push(Hand {
                 field,
-                tool: text_of(&self.entry["manager"]).into(),
-                time: text_of(&self.entry["time"]).parse().ok(),
-                is_of_subresource: self.entry["subresource"].is_string(),
+                tool: self.entry.manager().into(),
+                time: self.entry.time().parse().ok(),
+                is_of_subresource: !self.entry.subresource().is_empty(),
             });
         }
-    }
-}
-
-fn part_of(key: &str) -> Option<Part> {
-    let value = |text| Document::parse(text)?.root().to_value();
-    match key.split_once(':')? {
-        ("f", name) => Some(Part::Name(name.into())),
-        ("k", fields) => Some(Part::Keyed(value(fields)?.as_object()?.clone())),
-        ("v", scalar) => Some(Part::Scalar(value(scalar)?)),
-        ("i", position) => Some(Part::Position(position.parse().ok()?)),
-        _ => None,
     }
 }

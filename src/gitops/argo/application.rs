@@ -5,10 +5,11 @@ use super::{
     APPLICATION, PROJECTS, SETTINGS, SKIP_RECONCILE, SYNC_OPTIONS, configuration, has_option, sync,
     tracking,
 };
+use crate::gitops::helm;
 use crate::gitops::ownership::{Claim, Entry, ListState, MemberList, Role, Unreadable};
 use crate::gitops::{
-    Cascade, CreatedNamespace, Healing, Identity, Ignores, ManagerKind, Pause, Profile, Settings,
-    Target, is_kept_by_helm,
+    Cascade, CreatedNamespace, Healing, Identity, Ignores, ManagerKind, PauseField, Profile,
+    Settings, Target,
 };
 use crate::k8s::json::Node;
 use crate::k8s::object::{Kind, ObjectRef};
@@ -68,19 +69,8 @@ impl ManagerKind for Application {
         key == tracking::TRACKING_ID || key == settings.instance_label
     }
 
-    fn pause(&self, manager: &ObjectRef) -> Pause {
-        Pause {
-            command: format!(
-                "kubectl annotate --overwrite {} {SKIP_RECONCILE}=true",
-                manager.for_kubectl()
-            ),
-            inverse: format!(
-                "kubectl annotate {} {SKIP_RECONCILE}-",
-                manager.for_kubectl()
-            ),
-            is_operation: false,
-            may_be_in_git: false,
-        }
+    fn pause_field(&self) -> PauseField {
+        PauseField::SkipReconcile
     }
 
     fn reaches_other_clusters(&self) -> bool {
@@ -102,7 +92,7 @@ impl ManagerKind for Application {
     }
 
     fn keeps_on_delete(&self, _: &ObjectRef, metadata: Node<'_>) -> bool {
-        has_option(metadata, SYNC_OPTIONS, KEEP_OPTION) || is_kept_by_helm(metadata)
+        has_option(metadata, SYNC_OPTIONS, KEEP_OPTION) || helm::is_kept(metadata)
     }
 
     fn syncs_foreign_content(&self, old: Node<'_>, new: Node<'_>) -> bool {

@@ -5,10 +5,10 @@ use super::APPLICATION;
 use crate::fields::pattern::Pattern;
 use crate::gitops::ownership::{ListState, MemberList};
 use crate::gitops::{
-    Cascade, Healing, Ignores, ManagerKind, Pause, Place, Profile, Settings, Target,
+    Cascade, Healing, Ignores, ManagerKind, PauseField, Place, Profile, Settings, Target,
 };
 use crate::k8s::json::Node;
-use crate::k8s::object::{Kind, ObjectRef};
+use crate::k8s::object::Kind;
 
 pub(crate) struct ApplicationSet;
 
@@ -56,20 +56,8 @@ impl ManagerKind for ApplicationSet {
         "template"
     }
 
-    fn pause(&self, manager: &ObjectRef) -> Pause {
-        let patch = r#"{"spec":{"syncPolicy":{"applicationsSync":"create-only"}}}"#;
-        let command = |patch| {
-            format!(
-                "kubectl patch {} --type merge -p '{patch}'",
-                manager.for_kubectl()
-            )
-        };
-        Pause {
-            command: command(patch),
-            inverse: command(r#"{"spec":{"syncPolicy":{"applicationsSync":null}}}"#),
-            is_operation: false,
-            may_be_in_git: true,
-        }
+    fn pause_field(&self) -> PauseField {
+        PauseField::CreateOnly
     }
 
     fn removes_kubectl_fields(&self, _: Node<'_>) -> bool {

@@ -60,7 +60,6 @@ impl Dump {
 
     /// Adds the text of one file, which holds objects or lists of objects in one or more documents.
     pub(crate) fn add(&mut self, text: &str) -> Result<(), DumpError> {
-        let text = text.trim_start_matches('\u{feff}');
         if is_json(text) {
             let documents = serde_json::Deserializer::from_str(text).into_iter::<JsonText>();
             for (position, json) in documents.enumerate() {

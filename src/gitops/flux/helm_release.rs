@@ -1,10 +1,11 @@
 //! Flux's `HelmRelease`.
 
 use super::{OriginLabels, source};
+use crate::gitops::helm;
 use crate::gitops::ownership::{Claim, MemberList};
 use crate::gitops::{
-    Cascade, ChartValues, CreatedNamespace, Healing, ManagerKind, Pause, Place, Profile, Settings,
-    is_kept_by_helm, is_rendered_by_helm,
+    Cascade, ChartValues, CreatedNamespace, Healing, ManagerKind, PauseField, Place, Profile,
+    Settings,
 };
 use crate::k8s::json::Node;
 use crate::k8s::object::{CRD, Kind, ObjectRef};
@@ -83,17 +84,13 @@ impl ManagerKind for HelmRelease {
         &[("helm.toolkit.fluxcd.io/driftDetection", "disabled")]
     }
 
-    fn pause(&self, manager: &ObjectRef) -> Pause {
-        super::suspend(manager)
-    }
-
-    fn is_paused_with_kubectl(&self) -> bool {
-        false
+    fn pause_field(&self) -> PauseField {
+        PauseField::Suspend
     }
 
     /// Helm also leaves the CRDs that it installed from a chart's `crds/`.
     fn keeps_on_delete(&self, member: &ObjectRef, metadata: Node<'_>) -> bool {
-        is_kept_by_helm(metadata) || (member.is(CRD) && !is_rendered_by_helm(metadata))
+        helm::is_kept(metadata) || (member.is(CRD) && !helm::is_rendered(metadata))
     }
 
     fn reaches_other_clusters(&self) -> bool {

@@ -1,8 +1,9 @@
 //! Flux's `Kustomization`.
 
+use super::is_marked;
 use super::{OriginLabels, source};
 use crate::gitops::ownership::{Claim, MemberList};
-use crate::gitops::{Cascade, ManagerKind, Pause, Place, Profile, Settings, is_marked};
+use crate::gitops::{Cascade, ManagerKind, PauseField, Place, Profile, Settings};
 use crate::k8s::json::Node;
 use crate::k8s::object::{Kind, ObjectRef};
 
@@ -73,12 +74,8 @@ impl ManagerKind for Kustomization {
         ]
     }
 
-    fn pause(&self, manager: &ObjectRef) -> Pause {
-        super::suspend(manager)
-    }
-
-    fn is_paused_with_kubectl(&self) -> bool {
-        false
+    fn pause_field(&self) -> PauseField {
+        PauseField::Suspend
     }
 
     fn keeps_on_delete(&self, _: &ObjectRef, metadata: Node<'_>) -> bool {

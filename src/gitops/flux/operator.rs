@@ -2,9 +2,10 @@
 //! can impersonate a service account.
 
 use super::OriginLabels;
+use super::is_marked;
 use crate::gitops::ownership::{Claim, ListState, MemberList};
 use crate::gitops::{
-    Cascade, Healing, Identity, ManagerKind, Pause, Place, Profile, Settings, is_marked,
+    Cascade, Healing, Identity, ManagerKind, PauseField, Place, Profile, Settings,
 };
 use crate::k8s::json::Node;
 use crate::k8s::object::{Kind, ObjectRef};
@@ -101,16 +102,8 @@ impl ManagerKind for OperatorKind {
         super::rewrites_inventory(old, new)
     }
 
-    fn pause(&self, manager: &ObjectRef) -> Pause {
-        Pause {
-            command: format!(
-                "kubectl annotate --overwrite {} {RECONCILE}=disabled",
-                manager.for_kubectl()
-            ),
-            inverse: format!("kubectl annotate {} {RECONCILE}-", manager.for_kubectl()),
-            is_operation: true,
-            may_be_in_git: false,
-        }
+    fn pause_field(&self) -> PauseField {
+        PauseField::Annotation
     }
 
     fn default_account(&self) -> Option<&'static str> {
@@ -119,10 +112,6 @@ impl ManagerKind for OperatorKind {
 
     fn keeps_on_delete(&self, _: &ObjectRef, metadata: Node<'_>) -> bool {
         is_marked(metadata, super::OPERATOR_PRUNE, "disabled")
-    }
-
-    fn operation_annotations(&self) -> &'static [&'static str] {
-        &[RECONCILE, "fluxcd.controlplane.io/suspendedBy"]
     }
 
     fn removes_kubectl_fields(&self, _: Node<'_>) -> bool {

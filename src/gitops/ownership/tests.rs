@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::chain::Stop;
 use super::*;
 use crate::k8s::object::{Kind, ObjectRef, OwnerReference};
 

@@ -8,13 +8,14 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::gitops::{
-    APPLICATION, HELM_RELEASE, KUSTOMIZATION, OPERATOR_RECONCILE, PAUSE_MARK, PROJECTS, window,
-};
+use crate::fields::diff::Change;
+use crate::gitops;
+use crate::gitops::SKIP_RECONCILE;
+use crate::gitops::{APPLICATION, OPERATOR_RECONCILE, PAUSE_MARK, PROJECTS, window};
 use crate::k8s::object::ObjectRef;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Switch {
+pub(crate) enum PauseField {
     /// An Application's automated sync. Argo CD goes on comparing.
     AutoSync,
     /// A project's sync windows, with one for each paused Application. Argo CD goes on comparing.
@@ -22,6 +23,10 @@ pub(crate) enum Switch {
     Suspend,
     /// The Flux Operator's annotation.
     Annotation,
+    /// The annotation with which Argo CD leaves an Application alone. Every version has it, but it also stops comparing.
+    SkipReconcile,
+    /// An ApplicationSet's `applicationsSync`.
+    CreateOnly,
 }
 
 /// One pause's share in a switch.
@@ -67,17 +72,15 @@ fn nested(path: &[&str], value: Value) -> Value {
         .fold(value, |inner, name| json!({ *name: inner }))
 }
 
-impl Switch {
-    /// An ApplicationSet has none that holds: its controller's `--policy` can overrule `applicationsSync` unseen.
+impl PauseField {
+    /// The field that the controller writes. An ApplicationSet has none that holds: its controller's `--policy` can overrule `applicationsSync` unseen.
     pub(crate) fn of(object: &ObjectRef) -> Option<Self> {
         if object.is(APPLICATION) {
             Some(Self::AutoSync)
         } else if object.is(PROJECTS.kind) {
             Some(Self::Windows)
-        } else if object.is(KUSTOMIZATION) || object.is(HELM_RELEASE) {
-            Some(Self::Suspend)
         } else {
-            (object.group == "fluxcd.controlplane.io").then_some(Self::Annotation)
+            Some(gitops::kind_of(object)?.pause_field()).filter(|field| *field != Self::CreateOnly)
         }
     }
 
@@ -87,6 +90,8 @@ impl Switch {
             Self::Windows => &["spec", "syncWindows"],
             Self::Suspend => &["spec", "suspend"],
             Self::Annotation => &["metadata", "annotations", OPERATOR_RECONCILE],
+            Self::SkipReconcile => &["metadata", "annotations", SKIP_RECONCILE],
+            Self::CreateOnly => &["spec", "syncPolicy", "applicationsSync"],
         }
     }
 
@@ -99,7 +104,9 @@ impl Switch {
         let value = self.value(object);
         match self {
             Self::AutoSync => *value == false,
-            Self::Suspend => *value == true,
+            Self::Suspend | Self::SkipReconcile | Self::CreateOnly => {
+                *value == self.switched_on(object, None)
+            }
             Self::Annotation => value
                 .as_str()
                 .is_some_and(|text| text.eq_ignore_ascii_case("disabled")),
@@ -110,13 +117,37 @@ impl Switch {
         }
     }
 
-    /// The merge patches that pause and resume by hand.
-    pub(crate) fn by_hand(self, object: &Value, application: Option<&str>) -> [Value; 2] {
-        [
-            self.switched_on(object, application),
-            self.value(object).clone(),
-        ]
-        .map(|value| nested(self.path(), value))
+    /// The commands with which a person pauses and resumes `object`.
+    pub(crate) fn commands(self, object: &ObjectRef) -> [String; 2] {
+        let (target, on) = (object.for_kubectl(), self.switched_on(&Value::Null, None));
+        match (self, self.path()) {
+            (Self::Suspend, _) => ["suspend", "resume"].map(|verb| {
+                format!(
+                    "flux {verb} {} {} -n {}",
+                    object.kind.to_lowercase(),
+                    object.name,
+                    object.namespace
+                )
+            }),
+            (_, ["metadata", "annotations", key]) => [
+                format!(
+                    "kubectl annotate --overwrite {target} {key}={}",
+                    on.as_str().unwrap_or_default()
+                ),
+                format!("kubectl annotate {target} {key}-"),
+            ],
+            (_, path) => [on, Value::Null].map(|value| {
+                format!(
+                    "kubectl patch {target} --type merge -p '{}'",
+                    nested(path, value)
+                )
+            }),
+        }
+    }
+
+    /// Whether setting it is an operation, and so is allowed even if the manager is itself guarded.
+    pub(crate) fn is_operation(self) -> bool {
+        matches!(self, Self::Suspend | Self::Annotation)
     }
 
     fn switched_on(self, object: &Value, application: Option<&str>) -> Value {
@@ -124,10 +155,28 @@ impl Switch {
             Self::AutoSync => false.into(),
             Self::Suspend => true.into(),
             Self::Annotation => "disabled".into(),
+            Self::SkipReconcile => "true".into(),
+            Self::CreateOnly => "create-only".into(),
             Self::Windows => {
                 let others = self.value(object).as_array().into_iter().flatten().cloned();
                 others.chain(application.map(window::denying)).collect()
             }
+        }
+    }
+
+    /// Whether a change of these `fields` resumes an Application or an ApplicationSet.
+    pub(crate) fn is_turned_off_by(
+        object: &ObjectRef,
+        fields: &[&str],
+        change: &Change<'_>,
+    ) -> bool {
+        let is_own =
+            gitops::kind_of(object).is_some_and(|kind| kind.pause_field().path() == fields);
+        if object.is(APPLICATION) {
+            (is_own && change.after().is_absent())
+                || (fields == Self::AutoSync.path() && change.before().is_false())
+        } else {
+            is_own && change.after().is_absent() && change.before().text() == "create-only"
         }
     }
 

@@ -4,21 +4,25 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::pause_field::{Mark, Switch};
-use crate::fields::declared::is_hand_tool;
+use super::pause_field::{Mark, PauseField};
+use crate::fields::managed;
+use crate::fields::writers::CLIENT_SIDE_APPLY;
+use crate::gitops;
 use crate::gitops::cache::Cache;
 use crate::gitops::live::{Live, Unread};
+use crate::gitops::ownership::Viewer;
 use crate::gitops::{APPLICATION, window};
+use crate::k8s::json::{Document, Node};
 use crate::k8s::object::ObjectRef;
 
 /// One switch to turn on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Hold {
     pub object: ObjectRef,
-    pub switch: Switch,
+    pub switch: PauseField,
     /// For a window, the Application that it pauses.
     pub application: Option<String>,
-    /// Whether a parent declares the field, and so would put it back.
+    /// Whether a parent would put the field back.
     pub is_declared: bool,
 }
 
@@ -37,45 +41,100 @@ pub(crate) struct Plan {
     pub obstacle: Option<&'static str>,
 }
 
+/// Who is to turn the fields on.
 #[derive(Clone, Copy)]
-pub(crate) struct Planner<'a> {
-    pub cache: &'a Cache,
-    pub live: &'a Live,
-    /// Argo CD has `automated.enabled` from 3.1 on.
-    pub has_auto_sync_switch: bool,
+pub(crate) enum Pauser<'a> {
+    Controller {
+        live: &'a Live,
+        /// Argo CD has `automated.enabled` from 3.1 on.
+        has_auto_sync_switch: bool,
+    },
+    /// A person, who is told only of the managers that they may read. Nobody checks that their pause took effect, so they
+    /// get the fields that every version has.
+    Person(Viewer<'a>),
 }
 
-impl Planner<'_> {
-    /// The plan is empty for a manager that undoes nothing as it is, or that somebody else has paused.
-    pub(crate) fn plan(self, manager: &ObjectRef) -> Result<Plan, Unread> {
-        let mut plan = Plan::default();
-        let mut visited = BTreeSet::new();
-        let mut next = Some(manager);
-        // A manager that applies itself, or its own project, is stopped by its own pause.
-        while let Some(manager) = next.filter(|&manager| visited.insert(manager)) {
-            next = None;
-            let Some(switch) = Switch::of(manager) else {
-                plan.obstacle = Some(
-                    "an ApplicationSet manages it, and that has no pause that is sure to hold; change its template in Git, or unlock the objects that the Application deploys",
-                );
-                break;
-            };
-            let Some(hold) = self.hold_for(manager, switch)? else {
-                break;
-            };
-            if self.live.get(&hold.object)?.is_null() {
-                plan.obstacle = Some("its Application's project does not exist");
-                break;
+/// The plan is empty for a manager that undoes nothing as it is, or that somebody else has paused.
+pub(crate) fn plan(cache: &Cache, pauser: Pauser<'_>, manager: &ObjectRef) -> Result<Plan, Unread> {
+    let mut plan = Plan::default();
+    let mut visited = BTreeSet::new();
+    let mut next = Some(manager);
+    // A manager that applies itself, or its own project, is stopped by its own pause.
+    while let Some(manager) = next.filter(|&manager| visited.insert(manager)) {
+        let choice = match pauser {
+            Pauser::Controller {
+                live,
+                has_auto_sync_switch,
+            } => ControllerChoice {
+                cache,
+                live,
+                has_auto_sync_switch,
             }
-            if hold.is_declared {
-                next = parent_of(self.cache, &hold.object);
+            .choose(manager)?,
+            Pauser::Person(viewer) => Ok(persons_hold(cache, viewer, manager)),
+        };
+        plan.obstacle = choice.as_ref().err().copied();
+        let Ok(Some(hold)) = choice else {
+            break;
+        };
+        next = parent_of(cache, &hold.object).filter(|_| hold.is_declared);
+        plan.holds.insert(0, hold);
+    }
+    Ok(plan)
+}
+
+fn persons_hold(cache: &Cache, viewer: Viewer<'_>, manager: &ObjectRef) -> Option<Hold> {
+    let known = cache.index.get(manager)?;
+    if known.profile.paused
+        || known.profile.leaves_edits
+        || cache.is_held(known)
+        || !viewer.may_read(manager)
+    {
+        return None;
+    }
+    let switch = gitops::kind_of(manager)?.pause_field();
+    let removes_kubectl_fields = |parent| {
+        gitops::kind_of(parent).is_some_and(|kind| kind.removes_kubectl_fields(Node::ABSENT))
+    };
+    let is_declared = match switch {
+        // Git may well have this field.
+        PauseField::CreateOnly => true,
+        // The `flux` command is not kubectl.
+        PauseField::Suspend => false,
+        _ => parent_of(cache, manager).is_some_and(removes_kubectl_fields),
+    };
+    Some(Hold {
+        object: manager.clone(),
+        switch,
+        application: None,
+        is_declared,
+    })
+}
+
+#[derive(Clone, Copy)]
+struct ControllerChoice<'a> {
+    cache: &'a Cache,
+    live: &'a Live,
+    has_auto_sync_switch: bool,
+}
+
+impl ControllerChoice<'_> {
+    /// The inner error says why no pause would hold.
+    fn choose(self, manager: &ObjectRef) -> Result<Result<Option<Hold>, &'static str>, Unread> {
+        let Some(switch) = PauseField::of(manager) else {
+            return Ok(Err(
+                "an ApplicationSet manages it, and that has no pause that is sure to hold; change its template in Git, or unlock the objects that the Application deploys",
+            ));
+        };
+        Ok(match self.hold_for(manager, switch)? {
+            Some(hold) if self.live.get(&hold.object)?.is_null() => {
+                Err("its Application's project does not exist")
             }
-            plan.holds.insert(0, hold);
-        }
-        Ok(plan)
+            hold => Ok(hold),
+        })
     }
 
-    fn hold_for(self, manager: &ObjectRef, switch: Switch) -> Result<Option<Hold>, Unread> {
+    fn hold_for(self, manager: &ObjectRef, switch: PauseField) -> Result<Option<Hold>, Unread> {
         let object = self.live.get(manager)?;
         let is_on = switch.is_on(object, None);
         if object.is_null() || (is_on && Mark::of(object).is_none()) {
@@ -108,7 +167,7 @@ impl Planner<'_> {
         };
         let settings = self.live.get(project)?;
         let application = Some(manager.name.clone());
-        let has_window = Switch::Windows.is_on(settings, application.as_deref());
+        let has_window = PauseField::Windows.is_on(settings, application.as_deref());
         if keeps_switch && !has_window {
             return Ok(Some(own));
         }
@@ -120,14 +179,14 @@ impl Planner<'_> {
         }
         Ok(Some(Hold {
             object: project.clone(),
-            switch: Switch::Windows,
+            switch: PauseField::Windows,
             application,
-            is_declared: self.is_declared(project, settings, Switch::Windows),
+            is_declared: self.is_declared(project, settings, PauseField::Windows),
         }))
     }
 
     /// A field that is spelled out on a managed object is taken to come from Git, unless a person's tool set it.
-    fn is_declared(self, reference: &ObjectRef, object: &Value, switch: Switch) -> bool {
+    fn is_declared(self, reference: &ObjectRef, object: &Value, switch: PauseField) -> bool {
         if parent_of(self.cache, reference).is_none() {
             return false;
         }
@@ -149,22 +208,14 @@ impl Planner<'_> {
     }
 }
 
-fn is_set_by_hand(object: &Value, switch: Switch) -> bool {
-    let entries = object["metadata"]["managedFields"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    let owns = |entry: &&Value| {
-        let path = switch.path().iter();
-        path.fold(&entry["fieldsV1"], |set, name| &set[format!("f:{name}")])
-            .is_object()
-    };
-    let is_a_persons = |entry: &Value| {
-        let tool = entry["manager"].as_str().unwrap_or_default();
-        entry["operation"] == "Update" && is_hand_tool(tool) && tool != "kubectl-client-side-apply"
-    };
-    let mut owners = entries.filter(owns).peekable();
-    owners.peek().is_some() && owners.all(is_a_persons)
+/// A client-side apply is how a manifest gets there from a checkout, so that does not count.
+fn is_set_by_hand(object: &Value, switch: PauseField) -> bool {
+    let metadata = Document::from_value(&object["metadata"]);
+    let mut owners = managed::entries(metadata.root())
+        .filter(|entry| entry.owns(switch.path()))
+        .peekable();
+    owners.peek().is_some()
+        && owners.all(|entry| entry.is_changed_by_hand() && !entry.is_of(&[CLIENT_SIDE_APPLY]))
 }
 
 /// Whether a sync or reconcile is under way. A pause does not stop one that has begun.
@@ -184,8 +235,12 @@ pub(crate) fn is_applying(manager: &Value) -> bool {
     manager["operation"].is_object() || conditions.any(is_running)
 }
 
-/// The manager that applies this manager or project, unless that is the object itself.
+/// The manager that applies this manager or project, unless that is the object itself. On a hub, only the manager that
+/// generated it is known.
 fn parent_of<'a>(cache: &'a Cache, object: &ObjectRef) -> Option<&'a ObjectRef> {
+    if !object.hub.is_empty() {
+        return Some(&cache.index.get(object)?.lineage.generator.as_deref()?.0);
+    }
     let mut listers = cache
         .index
         .recorders(object)

@@ -11,10 +11,11 @@ use super::events::Severity;
 use crate::api::pause::{Pause, PauseStatus, Phase};
 use crate::cluster::{ApiError, Patch};
 use crate::gitops::APPLICATION;
+use crate::gitops::argo::REFRESH;
 use crate::gitops::cache::Cache;
 use crate::gitops::live::{Live, Unread};
-use crate::gitops::pause::pause_field::{Holder, Mark, Switch};
-use crate::gitops::pause::plan::{Hold, Plan, Planner, is_applying};
+use crate::gitops::pause::pause_field::{Holder, Mark, PauseField};
+use crate::gitops::pause::plan::{self, Hold, Pauser, Plan, is_applying};
 use crate::incident::covered_members;
 use crate::incident::pause_state::{self, Sighting};
 use crate::incident::sync_evidence::{self, Comparison};
@@ -22,7 +23,6 @@ use crate::k8s::object::ObjectRef;
 
 /// A pause that is over stays this long, so that `lock` and `kubectl get` can say how it ended.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
-const REFRESH: &str = "argocd.argoproj.io/refresh";
 
 /// Whether the phase should last only moments.
 pub(super) fn is_passing(phase: Phase) -> bool {
@@ -203,12 +203,14 @@ impl Controller {
     async fn plan(&self, manager: &ObjectRef, live: &mut Live) -> Result<Plan, ApiError> {
         let has_auto_sync_switch = !self.lacks_auto_sync_switch.load(Ordering::Relaxed);
         self.with_live(live, |cache, live| {
-            Planner {
+            plan::plan(
                 cache,
-                live,
-                has_auto_sync_switch,
-            }
-            .plan(manager)
+                Pauser::Controller {
+                    live,
+                    has_auto_sync_switch,
+                },
+                manager,
+            )
         })
         .await
     }
@@ -252,7 +254,7 @@ impl Controller {
         } else if let Some(patch) = switch.hold(&current, &holder, *is_declared) {
             self.write(object, patch, live).await?;
             seen.has_switched = true;
-            if *switch == Switch::AutoSync && !live.get(object).is_ok_and(is_on) {
+            if *switch == PauseField::AutoSync && !live.get(object).is_ok_and(is_on) {
                 self.lacks_auto_sync_switch.store(true, Ordering::Relaxed);
             }
         }
@@ -346,10 +348,10 @@ impl Controller {
         ours.sort_by_key(|(_, mark)| mark.is_declared);
         let mut is_waiting = false;
         for (object, mark) in ours {
-            let may_go = |cache: &Cache, live: &Live| match (commit, Switch::of(&object)) {
+            let may_go = |cache: &Cache, live: &Live| match (commit, PauseField::of(&object)) {
                 (Some(commit), Some(switch))
                     if mark.is_declared
-                        && switch != Switch::Windows
+                        && switch != PauseField::Windows
                         && switch.is_on(live.get(&object)?, None) =>
                 {
                     sync_evidence::parents_have_applied(cache, live, &object, commit)
@@ -379,7 +381,7 @@ impl Controller {
     ) -> Result<(), ApiError> {
         let patch = |_: &Cache, live: &Live| {
             let current = live.get(object)?;
-            Ok(Switch::of(object).and_then(|switch| switch.release(current, &has_ended)))
+            Ok(PauseField::of(object).and_then(|switch| switch.release(current, &has_ended)))
         };
         match self.with_live(live, patch).await? {
             Some(patch) => self.write(object, patch, live).await,

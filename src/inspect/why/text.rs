@@ -54,7 +54,7 @@ pub(super) fn tree(answer: &Answer, edit: &WhatIf, cache: &Cache) -> Tree {
     if answer.narrowed {
         children.push(Tree::leaf("narrowed: this shows only what you may read"));
     }
-    if let Some(place) = place_text(&edit.whereabouts) {
+    if let Some(place) = place_text(&edit.locations) {
         children.push(Tree::leaf(format!("change it in {place}")));
     }
     let mut outcome = what_if(edit);

@@ -13,7 +13,8 @@ use crate::testbed::node::CHART;
 use crate::testbed::plane::{ADMIN, DEV, Plane, TENANT};
 use crate::testbed::sandbox::{SetOnDrop, eventually, until};
 
-const RELEASED_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/released-chart");
+/// The commit of the oldest release that can be upgraded.
+const RELEASE: &str = "d1cdbdd";
 const REPLICAS: &str = "pods -n handsoff -l app.kubernetes.io/name=handsoff";
 
 /// Installs or upgrades, in deny mode and failing closed unless `values` says otherwise.
@@ -100,7 +101,9 @@ fn upgrades_fail_no_call_and_the_history_outlives_the_pods() {
     on_a_real_node(&json!([]), |node| {
         let plane = &node.plane;
         with_one_member(plane);
-        helm(plane, RELEASED_CHART, &json!({}), "--wait");
+        let project = env!("CARGO_MANIFEST_DIR");
+        plane.ok(ADMIN, &format!("mkdir released && git -c safe.directory='*' -C {project} archive {RELEASE}:charts/handsoff | tar -x -C released"));
+        helm(plane, "./released", &json!({}), "--wait");
         await_denial(plane);
         plane.ok(
             ADMIN,

@@ -11,6 +11,7 @@ const RELEASED: &str = include_str!("../../../../tests/fixtures/audit-v1/stream.
 
 /// The ids of the records that fit their hash, how many do not, and how many are damaged.
 fn read(text: &str) -> (Vec<String>, usize, usize) {
+    let text = &crate::text::files::text_of(text.as_bytes()).unwrap();
     let (mut ids, mut altered, mut damaged) = (Vec::new(), 0, 0);
     let mut each = |found: Found<'_>| match found {
         Found::Object(node) if fits_its_hash(untyped(node)) => {

@@ -2,6 +2,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::*;
+use crate::audit::fixtures::{Find, find};
 use crate::audit::record::chain::Head;
 use crate::audit::record::seal::KeyRing;
 use crate::audit::record::{Body, DecisionRecord};

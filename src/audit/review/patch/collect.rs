@@ -158,15 +158,6 @@ impl Collector {
         }
     }
 
-    /// Fails unless the patch holds every change.
-    pub(crate) fn finish(self) -> Result<Patch, PatchError> {
-        let patch = self.finish_in_part()?;
-        match patch.omissions.first() {
-            Some(first) => Err(first.to_error()),
-            None => Ok(patch),
-        }
-    }
-
     /// Leaves out the changes that cannot be reproduced, and lists them in the patch's `omissions`.
     pub(crate) fn finish_in_part(self) -> Result<Patch, PatchError> {
         if self.objects.len() > 1 {

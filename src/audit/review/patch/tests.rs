@@ -20,7 +20,11 @@ fn collected(decisions: &[DecisionRecord]) -> Collector {
 }
 
 fn patch_of(decisions: &[DecisionRecord]) -> Result<Patch, PatchError> {
-    collected(decisions).finish()
+    let patch = collected(decisions).finish_in_part()?;
+    match patch.omissions.first() {
+        Some(first) => Err(first.to_error()),
+        None => Ok(patch),
+    }
 }
 
 fn apply(object: &mut Value, operations: Vec<Value>) {

@@ -19,7 +19,7 @@ const WRITES_OF_A_NAMED_MACHINE: u64 = 3;
 /// People sleep, so they do not write in this many different hours of the day.
 const ROUND_THE_CLOCK_HOURS: u32 = 20;
 /// Argo CD takes this name for a write or two when it moves an object to server-side apply.
-const MIGRATING_FIELD_MANAGER: &str = "kubectl-client-side-apply";
+const MIGRATING_FIELD_MANAGER: &str = crate::fields::writers::CLIENT_SIDE_APPLY;
 
 /// Why an actor is thought to be a machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -42,7 +42,7 @@ const ACTION_WORDS: [&str; 16] = [
 
 /// Parts of keys that hold settings, however often people change them.
 const SETTINGS: [&str; 8] = [
-    "argocd.argoproj.io/sync-wave",
+    crate::gitops::argo::SYNC_WAVE,
     "azure.workload.identity/",
     "eks.amazonaws.com/",
     "iam.gke.io/",

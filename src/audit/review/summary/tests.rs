@@ -41,7 +41,14 @@ fn retries_are_folded_and_users_text_stays_text() {
         (2, 1, 2)
     );
 
-    let page = report::page(&summary, &Integrity::default(), "<img>");
+    let page = report::html(&report::Report {
+        summary: &summary,
+        integrity: &Integrity::default(),
+        scope: "<img>",
+        incidents: &[],
+        api_audit: &crate::audit::review::apiserver_log::ApiAudit::default(),
+        failed_open: None,
+    });
     assert!(!page.contains("<img") && page.contains("&lt;img&gt;") && page.contains("2 reviews"));
     let entry = log::Entry::of(&records[0], None);
     let csv = text::table::csv_row(&entry.csv_row());

@@ -26,7 +26,8 @@ fn a_dump_reads_the_same_however_it_was_saved() {
         "---\n{\n  apiVersion: \"v1\",\n  kind: \"Secret\",\n  metadata: {name: \"a\", namespace: \"shop\",},\n}\n"
             .to_owned(),
     ] {
-        assert_eq!(names(&text).as_deref(), Ok("Secret shop/a"), "{text}");
+        let text = crate::text::files::text_of(text.as_bytes()).unwrap();
+assert_eq!(names(&text).as_deref(), Ok("Secret shop/a"), "{text}");
     }
 }
 

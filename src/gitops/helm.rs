@@ -1,0 +1,38 @@
+//! Helm itself, whichever manager runs it.
+
+use super::ownership::{Claim, Inheritance};
+use crate::k8s::json::Node;
+use crate::k8s::object::ObjectRef;
+
+pub(crate) const HOOK: &str = "helm.sh/hook";
+const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+
+pub(super) fn claim(metadata: Node<'_>) -> Option<Claim> {
+    let annotations = metadata.get("annotations");
+    let name = annotations.get("meta.helm.sh/release-name").text();
+    if name.is_empty() {
+        return None;
+    }
+    let namespace = annotations.get("meta.helm.sh/release-namespace").text();
+    Some(Claim {
+        manager: ObjectRef::new("", "HelmRelease", &namespace, &name),
+        source: "helm-release",
+        copied: false,
+        inheritance: Inheritance::Always,
+        recording: false,
+    })
+}
+
+/// Whether an object carries the annotations that Helm puts on what a chart's templates render.
+pub(crate) fn is_rendered(metadata: Node<'_>) -> bool {
+    claim(metadata).is_some()
+}
+
+pub(super) fn is_kept(metadata: Node<'_>) -> bool {
+    metadata.get("annotations").get(RESOURCE_POLICY).text() == "keep"
+}
+
+/// Whether an annotation with this key ties an object to a release, or changes how Helm handles it.
+pub(super) fn is_ownership_key(key: &str) -> bool {
+    key.starts_with("meta.helm.sh/release-") || [HOOK, RESOURCE_POLICY].contains(&key)
+}
