@@ -74,7 +74,7 @@ enum Command {
 }
 
 /// The result of a command that ran without an error. A finding makes the exit status 1.
-enum Outcome {
+enum Exit {
     Success,
     Finding,
 }
@@ -82,7 +82,7 @@ enum Outcome {
 const MAX_THREADS: usize = 4;
 
 impl Command {
-    fn run(self, connector: &Connector) -> anyhow::Result<Outcome> {
+    fn run(self, connector: &Connector) -> anyhow::Result<Exit> {
         let runtime = &connector.runtime;
         match self {
             Self::Why(flags) => runtime.block_on(why::run(flags, connector)),
@@ -105,11 +105,11 @@ impl Command {
     }
 }
 
-fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
+fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "handsoff", &mut script);
     output::print(&String::from_utf8_lossy(&script))?;
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }
 
 /// When the program runs as a kubectl plugin, its help and usage errors call it `kubectl handsoff`.
@@ -139,7 +139,7 @@ fn print_error(message: &str) {
     }
 }
 
-fn run(Cli { cluster, command }: Cli) -> anyhow::Result<Outcome> {
+fn run(Cli { cluster, command }: Cli) -> anyhow::Result<Exit> {
     crate::cluster::install_crypto_provider();
     let threads = std::thread::available_parallelism()
         .map_or(1, usize::from)
@@ -157,8 +157,8 @@ fn run(Cli { cluster, command }: Cli) -> anyhow::Result<Outcome> {
 
 pub fn main() -> ExitCode {
     match run(parse_arguments()) {
-        Ok(Outcome::Success) => ExitCode::SUCCESS,
-        Ok(Outcome::Finding) => ExitCode::FAILURE,
+        Ok(Exit::Success) => ExitCode::SUCCESS,
+        Ok(Exit::Finding) => ExitCode::FAILURE,
         Err(error) if error.is::<output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
             print_error(&format!("error: {error:#}"));

@@ -3,7 +3,7 @@
 pub(crate) mod declared;
 pub(crate) mod diff;
 pub(crate) mod field;
-pub(crate) mod list_keys;
+mod list_keys;
 pub(crate) mod managed;
 pub(crate) mod path;
 pub(crate) mod pattern;

@@ -16,22 +16,20 @@ mod profile;
 pub(crate) mod source_settings;
 pub(crate) mod sync_status;
 
-pub(crate) use self::argo::APPLICATION;
 pub(crate) use self::argo::accounts::is_api_server as is_argo_api_server;
 pub(crate) use self::argo::sync::SyncRequest;
-pub(crate) use self::argo::{PROJECTS, SKIP_RECONCILE, is_skipped_hook, window};
+pub(crate) use self::argo::{APPLICATION, PROJECTS, SKIP_RECONCILE, is_skipped_hook, window};
 pub(crate) use self::flux::{
-    ARTIFACT_GENERATORS, Artifact, EXTERNAL_ARTIFACTS, OPERATOR_RECONCILE, source_reference,
+    ARTIFACT_GENERATORS, Artifact, EXTERNAL_ARTIFACTS, HELM_RELEASE, KUSTOMIZATION,
+    OPERATOR_RECONCILE, source_reference,
 };
-pub(crate) use self::flux::{HELM_RELEASE, KUSTOMIZATION};
-pub(crate) use self::ignore::Candidate;
-pub(crate) use self::ignore::{IgnoreRule, Ignores, Target};
+pub(crate) use self::ignore::{Candidate, IgnoreRule, IgnoreTarget, Ignores};
 use self::ownership::{Claim, Lineage, MemberList, Subject};
 use self::pause::pause_field::PauseField;
 pub(crate) use self::profile::{
-    Cascade, Fact, Healing, Identity, Place, Profile, Project, Repository,
+    Cascade, CreatedNamespace, Fact, Healing, Identity, Place, Profile, Project, Repository,
+    ValuesPlaces,
 };
-pub(crate) use self::profile::{ChartValues, CreatedNamespace};
 use crate::k8s::json::Node;
 use crate::k8s::object::{Kind, ObjectRef, OwnerReference};
 
@@ -41,7 +39,7 @@ pub(crate) const PAUSE_MARK: &str = "handsoff.dev/pause";
 pub(crate) type Manager = ownership::Manager<Profile>;
 
 /// Every kind of manager. An object's claims are listed in this order.
-pub const KINDS: &[&dyn ManagerKind] = &[
+pub(crate) const KINDS: &[&dyn ManagerKind] = &[
     &flux::HelmRelease,
     &flux::Kustomization,
     &argo::Application,
@@ -94,7 +92,7 @@ impl Settings {
     }
 }
 
-pub trait ManagerKind: Sync {
+pub(crate) trait ManagerKind: Sync {
     fn kind(&self) -> Kind;
 
     /// The product, as people call it.
@@ -296,5 +294,11 @@ pub(crate) fn manager_title(manager: &ObjectRef) -> String {
     }
 }
 
+/// Each kind of manager, and whether it is watched on hubs.
+pub fn manager_kinds() -> impl Iterator<Item = (Kind, bool)> {
+    KINDS
+        .iter()
+        .map(|kind| (kind.kind(), kind.reaches_other_clusters()))
+}
 #[cfg(test)]
 mod tests;

@@ -1,20 +1,12 @@
 //! An incident from its unlock to its end: who may write its resources, which pauses hold, and when they can end.
 
 pub(crate) mod admission;
+pub(crate) mod commands;
 pub(crate) mod controller;
-pub(crate) mod end_check;
-pub(crate) mod ending;
-pub(crate) mod inspection;
-pub(crate) mod manual_pause;
-pub(crate) mod opening;
 mod pause_state;
-pub(crate) mod selection;
 pub(crate) mod sync_evidence;
-pub(crate) mod target;
 #[cfg(test)]
 mod tests;
-pub(crate) mod text;
-pub(crate) mod waiting;
 
 use std::collections::BTreeMap;
 

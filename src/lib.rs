@@ -40,7 +40,7 @@ pub mod testing {
     pub use crate::audit::record::signing::SigningKey;
     pub use crate::audit::record::{Body, Component, Phase, Record};
     pub use crate::decision::actor::{Class, built_in_globs, classify};
-    pub use crate::gitops::KINDS;
+    pub use crate::gitops::manager_kinds;
     pub use crate::k8s::admission::{Response, User};
     pub use crate::k8s::json::hash::sha256;
     pub use crate::k8s::object::group_of;

@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::actor_hints::ActorHints;
 use self::body_limits::{BodyError, BodyLimits};
-use self::budget::Budget;
+use self::budget::TimeBudget;
 use self::metrics::Metrics;
 use self::replica::events::Events;
 use self::shutdown::Outliving;
@@ -134,7 +134,7 @@ impl Webhook {
         body: axum::body::Body,
     ) -> Result<Vec<u8>, Rejection> {
         let abandoned = CancellationToken::new();
-        let budget = Budget::new(uri, Instant::now(), abandoned.clone());
+        let budget = TimeBudget::new(uri, Instant::now(), abandoned.clone());
         let webhook = Arc::clone(self);
         let work = async move { webhook.read_and_review(body, budget).await };
         let answer = Outliving::new(&self.tasks, abandoned, work).await?;
@@ -145,7 +145,7 @@ impl Webhook {
     async fn read_and_review(
         &self,
         body: axum::body::Body,
-        budget: Budget,
+        budget: TimeBudget,
     ) -> Result<Vec<u8>, Rejection> {
         let (body, _room) = self.body_limits.read(body).await?;
         // The field manager comes after the objects in a review. An actor that would pass even with kubectl's field

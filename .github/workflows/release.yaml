@@ -12,6 +12,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # the upgrade test installs a released chart
       - run: grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: rustup default 1.95 && rustup component add rustfmt clippy
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # for the test with a full disk

@@ -3,9 +3,9 @@
 use serde_json::Map;
 use serde_json::{Value, json};
 
+use super::input::export::{FoundJson, Unwrapper};
 use super::record::DecisionRecord;
-use crate::audit::input::export::{Found, Unwrapper};
-use crate::audit::record::parse::{RECORDS, untyped};
+use super::record::parse::{RECORDS, untyped};
 use crate::decision::tests::Scene;
 
 pub(super) fn decision(old: &Value, change: &Value) -> DecisionRecord {
@@ -30,10 +30,10 @@ pub(crate) enum Find {
 
 /// Calls `each` for every record in the line. Text before a record, such as the prefix of `kubectl logs`, is skipped.
 pub(crate) fn find(line: &str, mut each: impl FnMut(Find)) {
-    let mut each = |found: Found<'_>| {
+    let mut each = |found: FoundJson<'_>| {
         each(match found {
-            Found::Object(record) => Find::Record(untyped(record)),
-            Found::Damaged => Find::Damaged,
+            FoundJson::Object(record) => Find::Record(untyped(record)),
+            FoundJson::Damaged => Find::Damaged,
         });
     };
     let mut unwrapper = Unwrapper::new(&RECORDS);

@@ -2,6 +2,7 @@
 
 pub(crate) mod apiserver_log;
 pub(crate) mod export;
+pub(crate) mod filtered_records;
 mod installation;
 mod lines;
 mod parser;
@@ -17,7 +18,7 @@ use self::installation::Installation;
 use self::lines::Follower;
 use self::parser::{LineParser, OnRecord};
 use super::journal::segment::Segment;
-use super::postgres::{PostgresStore, Reader, Wanted};
+use super::postgres::{PostgresStore, Reader, WantedRecords};
 use super::url::{self, SinkUrl};
 use super::verify::{Integrity, IntegrityVerdict, Period, Verifier};
 use crate::cluster::Connector;
@@ -27,7 +28,7 @@ use crate::text::{Usage, credentials};
 const EXTENSIONS: Extensions =
     Extensions::Rotated(&["jsonl", "ndjson", "json", "log", "txt", "out", "gz"]);
 
-pub(crate) struct Sources {
+pub(crate) struct RecordSources {
     /// Paths, or PostgreSQL URLs. Without any, the installation is read.
     pub sources: Vec<String>,
     /// The installation's namespace, if the user named it.
@@ -37,8 +38,8 @@ pub(crate) struct Sources {
 type OnLine<'a> = dyn FnMut(&str) -> anyhow::Result<()> + 'a;
 
 pub(crate) struct Input {
-    sources: Vec<Source>,
-    wanted: Wanted,
+    sources: Vec<RecordSource>,
+    wanted: WantedRecords,
     files: FileReader,
     parser: LineParser,
 }
@@ -46,22 +47,22 @@ pub(crate) struct Input {
 impl Input {
     /// PostgreSQL gives only the records of the period. Files are always read in full.
     pub(crate) fn open(
-        sources: &Sources,
+        sources: &RecordSources,
         period: Period,
         connector: &Connector,
     ) -> anyhow::Result<Self> {
         let sources = if sources.sources.is_empty() {
             let installation = Installation::find(sources.installation.as_deref(), connector)?;
-            vec![Source::Installation(Box::new(installation))]
+            vec![RecordSource::Installation(Box::new(installation))]
         } else {
             let arguments = sources.sources.iter();
             arguments
-                .map(|argument| Source::parse(argument))
+                .map(|argument| RecordSource::parse(argument))
                 .collect::<anyhow::Result<_>>()?
         };
         Ok(Self {
             sources,
-            wanted: Wanted::Records(period),
+            wanted: WantedRecords::Records(period),
             files: FileReader::default(),
             parser: LineParser::new(),
         })
@@ -69,15 +70,15 @@ impl Input {
 
     /// Like [`Self::open`], but PostgreSQL also gives what proves the period, and the verifier is told about both.
     pub(crate) fn open_to_verify(
-        sources: &Sources,
+        sources: &RecordSources,
         period: Period,
         verifier: &mut Verifier,
         connector: &Connector,
     ) -> anyhow::Result<Self> {
         let mut input = Self::open(sources, period, connector)?;
         let excerpt = period.with_margin();
-        input.wanted = Wanted::Proof(excerpt);
-        let is_excerpt = input.sources.iter().any(Source::is_postgres);
+        input.wanted = WantedRecords::Proof(excerpt);
+        let is_excerpt = input.sources.iter().any(RecordSource::is_postgres);
         verifier.keep_to(
             period,
             if is_excerpt {
@@ -98,8 +99,8 @@ impl Input {
         self.read(each)?;
         self.parser.finish(each)?;
         // PostgreSQL applies the period itself, so it may rightly return nothing.
-        let may_be_empty =
-            !self.wanted.period().is_all_time() && self.sources.iter().any(Source::is_postgres);
+        let may_be_empty = !self.wanted.period().is_all_time()
+            && self.sources.iter().any(RecordSource::is_postgres);
         anyhow::ensure!(
             self.parser.counts.records > 0 || may_be_empty,
             "the input holds no audit record: {}",
@@ -131,7 +132,7 @@ impl Input {
     pub(crate) fn finish_verifying(&self, mut verifier: Verifier) -> anyhow::Result<Integrity> {
         verifier.note_damaged_lines(self.parser.counts.damaged_lines);
         let installation = match &self.sources[..] {
-            [Source::Installation(installation)] => Some(installation),
+            [RecordSource::Installation(installation)] => Some(installation),
             _ => None,
         };
         let served = installation.into_iter().flat_map(|it| it.segments());
@@ -155,14 +156,14 @@ impl Input {
             let records_before = self.parser.counts.records;
             let mut on_line = |line: &str| self.parser.parse(line, each);
             match source {
-                Source::Path(path) => {
+                RecordSource::Path(path) => {
                     self.files.read_path(path, &mut on_line)?;
                     if self.parser.counts.records == records_before {
                         self.files.paths_without_records.insert(path.clone());
                     }
                 }
-                Source::Installation(installation) => installation.read(&mut on_line)?,
-                Source::Postgres(reader) => read_postgres(reader, self.wanted, &mut on_line)?,
+                RecordSource::Installation(installation) => installation.read(&mut on_line)?,
+                RecordSource::Postgres(reader) => read_postgres(reader, self.wanted, &mut on_line)?,
             }
         }
         self.parser.progress.finish_and_clear();
@@ -170,14 +171,14 @@ impl Input {
     }
 }
 
-enum Source {
+enum RecordSource {
     /// A file, a folder, or `-` for stdin.
     Path(PathBuf),
     Installation(Box<Installation>),
     Postgres(Box<Reader>),
 }
 
-impl Source {
+impl RecordSource {
     fn parse(argument: &str) -> anyhow::Result<Self> {
         let text = url::expand(argument)?;
         if url::is_postgres(&text) {
@@ -212,7 +213,7 @@ fn is_mistyped_url(text: &str) -> bool {
 
 fn read_postgres(
     reader: &mut Reader,
-    wanted: Wanted,
+    wanted: WantedRecords,
     on_line: &mut OnLine<'_>,
 ) -> anyhow::Result<()> {
     loop {

@@ -35,7 +35,7 @@ pub(crate) fn host_name() -> String {
 }
 
 pub struct Journal {
-    writer: Mutex<Writer>,
+    writer: Mutex<JournalWriter>,
     /// This has a lock of its own, so that listing a large folder does not hold up admission.
     listing: Mutex<Listing>,
 }
@@ -49,7 +49,7 @@ pub struct JournalStats {
     pub trouble: Option<String>,
 }
 
-struct Writer {
+struct JournalWriter {
     cap: u64,
     cluster: String,
     head: Head,
@@ -78,7 +78,7 @@ impl Journal {
         };
         let mut listing = Listing::new(folder);
         listing.refresh()?;
-        let mut writer = Writer {
+        let mut writer = JournalWriter {
             cap,
             cluster: cluster.into(),
             last_line: Vec::new(),
@@ -206,7 +206,7 @@ impl Journal {
     }
 }
 
-impl Writer {
+impl JournalWriter {
     fn append(&mut self, id: String, body: Body, key: Option<&SigningKey>) -> io::Result<()> {
         let is_stop = matches!(body, Body::Stop(_));
         // Without these two, a run that met a full journal would look as if it had been killed or cut out.

@@ -15,7 +15,7 @@ use postgres::types::{ToSql, Type};
 use postgres::{Client, Config, Row, Transaction};
 use serde::Deserialize;
 
-pub(crate) use self::reader::{Reader, Wanted};
+pub(crate) use self::reader::{Reader, WantedRecords};
 use self::tls::TlsOptions;
 use super::url::{SinkUrl, UrlError};
 use crate::runtime::tls::TlsError;

@@ -4,7 +4,6 @@
 
 pub(crate) mod apiserver_log;
 pub(crate) mod filter;
-pub(crate) mod filtered_records;
 pub(crate) mod incidents;
 pub(crate) mod log;
 pub(crate) mod machines;

@@ -46,7 +46,7 @@ const STATUS_INTERVAL: Duration = Duration::from_mins(1);
 
 const LAST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Options {
+pub(crate) struct SidecarOptions {
     pub folder: PathBuf,
     pub cap: u64,
     pub retention: Duration,
@@ -56,7 +56,7 @@ pub(crate) struct Options {
 }
 
 struct Sidecar {
-    options: Options,
+    options: SidecarOptions,
     own: Arc<OwnStream>,
     listing: Listing,
     head_tracker: HeadTracker,
@@ -76,7 +76,7 @@ fn is_due(last: Option<Instant>, interval: Duration) -> bool {
 /// Follows the journal until `stop`, then delivers what is left and returns.
 /// `key_file` is where to read the signing key, if the options have none. `hooks` are the arguments of `--notify`.
 pub(crate) fn run(
-    mut options: Options,
+    mut options: SidecarOptions,
     key_file: Option<PathBuf>,
     sinks: Vec<Sink>,
     hooks: &[String],

@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 
 use self::coverage::Heartbeat;
 pub(crate) use self::findings::{Finding, FindingKind, Integrity, IntegrityVerdict};
-use self::ledger::{Link, fingerprint};
+use self::ledger::{HashLink, fingerprint};
 pub(crate) use self::period::Period;
 use self::signature::Signature;
 use self::stream::{BlindEvent, Stream, WitnessedHash};
@@ -33,7 +33,7 @@ const ENVELOPE_HINT: &str = "if a log agent takes `time` or `stream` for its own
 
 /// The fields that every record has, whatever its type and version.
 #[derive(Deserialize)]
-struct Envelope<'a> {
+struct RecordEnvelope<'a> {
     stream: &'a str,
     seq: u64,
     time: Timestamp,
@@ -45,7 +45,7 @@ struct Envelope<'a> {
     kind: &'a str,
 }
 
-impl Envelope<'_> {
+impl RecordEnvelope<'_> {
     /// Makes a finding about this record's stream, at this record's time.
     fn finding(&self, kind: FindingKind, message: String) -> Finding {
         Finding::new(kind, self.stream, message).at(self.time)
@@ -99,7 +99,7 @@ impl Verifier {
         let stated_hash = record.remove("hash").unwrap_or_default();
         let stated_hash = stated_hash.as_str().unwrap_or_default();
         let added_keys = fit_to_hash(&mut record, stated_hash);
-        let Ok(envelope) = Envelope::deserialize(&record) else {
+        let Ok(envelope) = RecordEnvelope::deserialize(&record) else {
             let message = format!("a record lacks its stream, position or time; {ENVELOPE_HINT}");
             self.integrity
                 .add(Finding::new(FindingKind::Altered, "", message));
@@ -133,7 +133,7 @@ impl Verifier {
     }
 
     /// Reports a finding about one record.
-    fn doubt(&mut self, envelope: &Envelope<'_>, kind: FindingKind, message: String) {
+    fn doubt(&mut self, envelope: &RecordEnvelope<'_>, kind: FindingKind, message: String) {
         let finding = envelope.finding(kind, message);
         if self.integrity.period.includes(envelope.time) {
             self.integrity.add(finding);
@@ -145,7 +145,7 @@ impl Verifier {
     }
 
     /// The record's neighbours were not read, so it takes no place in its chain.
-    fn add_from_outside(&mut self, envelope: &Envelope<'_>, record: &Map<String, Value>) {
+    fn add_from_outside(&mut self, envelope: &RecordEnvelope<'_>, record: &Map<String, Value>) {
         match Body::deserialize(record) {
             Ok(Body::Blind { .. } | Body::Gap { .. }) => self.add_body(envelope, record),
             Ok(Body::Checkpoint(checkpoint)) => {
@@ -167,8 +167,8 @@ impl Verifier {
     }
 
     /// Enters the record in its stream's ledger. Returns false if its position was already taken.
-    fn add_link(&mut self, envelope: &Envelope<'_>, hash: &str) -> bool {
-        let link = Link {
+    fn add_link(&mut self, envelope: &RecordEnvelope<'_>, hash: &str) -> bool {
+        let link = HashLink {
             prev: fingerprint(envelope.prev),
             hash: fingerprint(hash),
         };
@@ -190,8 +190,8 @@ impl Verifier {
         false
     }
 
-    fn add_body(&mut self, envelope: &Envelope<'_>, record: &Map<String, Value>) {
-        let &Envelope {
+    fn add_body(&mut self, envelope: &RecordEnvelope<'_>, record: &Map<String, Value>) {
+        let &RecordEnvelope {
             stream: id,
             seq,
             time,
@@ -240,7 +240,7 @@ impl Verifier {
 
     fn add_checkpoint(
         &mut self,
-        envelope: &Envelope<'_>,
+        envelope: &RecordEnvelope<'_>,
         checkpoint: &Checkpoint,
         record: &Map<String, Value>,
     ) {

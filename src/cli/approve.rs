@@ -6,10 +6,10 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::Outcome;
+use super::Exit;
 use crate::api::unlock::{Resource, Unlock};
 use crate::cluster::{ApiError, Connector};
-use crate::incident::{self, waiting};
+use crate::incident::commands::{self, waiting};
 use crate::text::output;
 
 const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ pub(crate) struct Flags {
     cluster: bool,
 }
 
-pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let cluster = connector.connect().await?;
     let namespace = if flags.cluster {
         ""
@@ -55,9 +55,9 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
         }
         result => result?,
     };
-    output::print(&incident::text::approved(&request))?;
+    output::print(&commands::text::approved(&request))?;
     let opened =
         tokio::time::timeout(OPENING_TIMEOUT, waiting::until_gone(&cluster, &reference)).await;
     opened.context("the controller has not opened it yet; see `handsoff status`")??;
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }

@@ -12,7 +12,7 @@ mod selection;
 pub(crate) mod suggest;
 mod verify;
 
-use super::Outcome;
+use super::Exit;
 use crate::audit::record::Record;
 use crate::cluster::Connector;
 use crate::text::output;
@@ -47,7 +47,7 @@ pub(crate) enum Command {
     Schema,
 }
 
-pub(crate) fn run(command: Command, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) fn run(command: Command, connector: &Connector) -> anyhow::Result<Exit> {
     match command {
         // Only `verify` can end in a finding.
         Command::Verify(flags) => return verify::run(flags, connector),
@@ -59,7 +59,7 @@ pub(crate) fn run(command: Command, connector: &Connector) -> anyhow::Result<Out
         Command::Keygen(flags) => keygen::run(&flags)?,
         Command::Schema => print_schema()?,
     }
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }
 
 fn print_schema() -> anyhow::Result<()> {

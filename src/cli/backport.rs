@@ -1,14 +1,13 @@
 //! `handsoff backport`
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anstream::eprintln;
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::Outcome;
+use super::Exit;
 use super::flags::SurveyFlags;
 use crate::cluster::Connector;
 use crate::fields::field::Field;
@@ -234,7 +233,7 @@ fn commit_message(requests: &[Request], ticket: Option<&str>) -> String {
     format!("{}\n\n{}", printable(&subject), lines.join("\n"))
 }
 
-pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let mut survey = Survey::open(&flags.survey.inputs(Some(&flags.repo)), connector)?;
     let mut requests = requests(flags, &mut survey)?;
     requests.retain(|request| !request.fields.is_empty());
@@ -263,7 +262,7 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcom
             );
         }
         eprintln!("The checkout is unchanged.");
-        return Ok(Outcome::Finding);
+        return Ok(Exit::Finding);
     }
 
     let changes = checkout.changes()?;
@@ -285,5 +284,5 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcom
         checkout.write(&changes)?;
         eprintln!("Rendered and proven. Changed {files}; commit and push it for review.");
     }
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }

@@ -10,10 +10,10 @@ use anyhow::Context;
 use tokio_util::sync::CancellationToken;
 
 use super::serve::bind;
-use super::{Outcome, daemon};
+use super::{Exit, daemon};
 use crate::cluster::Connector;
 use crate::incident::controller::Controller;
-use crate::incident::controller::admin::{self, Metrics};
+use crate::incident::controller::admin::{self, ControllerMetrics};
 use crate::incident::controller::lease::Lease;
 use crate::policy::file::LoadedPolicy;
 use crate::runtime::health::Health;
@@ -58,7 +58,7 @@ pub(crate) struct Flags {
     daemon: daemon::DaemonFlags,
 }
 
-pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let stop = flags.daemon.begin()?;
     let health = Arc::new(Health::default());
     let tasks = Tasks::reporting_to(Arc::clone(&health));
@@ -93,7 +93,7 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
         policy,
         health,
         lease: Arc::clone(&lease),
-        metrics: Metrics::default(),
+        metrics: ControllerMetrics::default(),
         lacks_auto_sync_switch: AtomicBool::new(false),
     });
     controller.spawn(&tasks);
@@ -110,5 +110,5 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
     stop.cancelled().await;
     tasks.stop(STOP_TIMEOUT).await;
     let _ = tokio::time::timeout(STOP_TIMEOUT, lease.resign()).await;
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anstream::eprintln;
 use serde_json::json;
 
-use super::Outcome;
+use super::Exit;
 use super::flags::{Format, SurveyFlags};
 use crate::cluster::Connector;
 use crate::git::compare::{self, Drift, State};
@@ -33,13 +33,13 @@ pub(crate) struct Flags {
     survey: SurveyFlags,
     /// Exit 1 if an edit is in one of these states. `gap` means objects that could not be read
     #[arg(long, value_delimiter = ',', ignore_case = true, value_name = "STATE")]
-    fail_on: Vec<FailOn>,
+    fail_on: Vec<DriftCondition>,
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
     output: Format,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum FailOn {
+enum DriftCondition {
     Open,
     InGit,
     Unknown,
@@ -47,14 +47,14 @@ enum FailOn {
 }
 
 /// Prints each object's edits as they are found, and keeps only their counts.
-struct Printer {
+struct DriftPrinter {
     format: Format,
     open: usize,
     in_git: usize,
     unknown: usize,
 }
 
-impl Printer {
+impl DriftPrinter {
     fn total(&self) -> usize {
         self.open + self.in_git + self.unknown
     }
@@ -114,9 +114,9 @@ impl Printer {
     }
 }
 
-pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let mut survey = Survey::open(&flags.survey.inputs(flags.repo.as_deref()), connector)?;
-    let mut printer = Printer {
+    let mut printer = DriftPrinter {
         format: flags.output,
         open: 0,
         in_git: 0,
@@ -135,15 +135,15 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcom
         survey.check_checkout()?;
         gaps
     };
-    let is_met = |condition: &FailOn| match condition {
-        FailOn::Open => printer.open > 0,
-        FailOn::InGit => printer.in_git > 0,
-        FailOn::Unknown => printer.unknown > 0,
-        FailOn::Gap => !gaps.is_empty(),
+    let is_met = |condition: &DriftCondition| match condition {
+        DriftCondition::Open => printer.open > 0,
+        DriftCondition::InGit => printer.in_git > 0,
+        DriftCondition::Unknown => printer.unknown > 0,
+        DriftCondition::Gap => !gaps.is_empty(),
     };
     Ok(if flags.fail_on.iter().any(is_met) {
-        Outcome::Finding
+        Exit::Finding
     } else {
-        Outcome::Success
+        Exit::Success
     })
 }

@@ -5,7 +5,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::{Outcome, daemon};
+use super::{Exit, daemon};
 use crate::cluster::{Cluster, Connector, built_in};
 use crate::k8s::api_resources::Scope;
 
@@ -22,7 +22,7 @@ pub(crate) struct Flags {
     daemon: daemon::DaemonFlags,
 }
 
-pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let stop = flags.daemon.begin()?;
     let cluster = connector.connect().await?;
     let namespace = connector.namespace_in(&cluster);
@@ -38,7 +38,7 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
     };
     stop.run_until_cancelled(hand_over)
         .await
-        .unwrap_or(Ok(Outcome::Success))
+        .unwrap_or(Ok(Exit::Success))
 }
 
 async fn is_ready(cluster: &Cluster, namespace: &str, name: &str) -> bool {

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::Outcome;
+use super::Exit;
 use super::flags::SurveyFlags;
 use super::unlock_target::TargetFlags;
 use crate::cluster::Connector;
-use crate::incident::ending::{self, Ending};
-use crate::incident::selection::Selection;
-use crate::incident::{self};
+use crate::incident::commands;
+use crate::incident::commands::ending::{self, Ending};
+use crate::incident::commands::selection::ChosenIncidents;
 use crate::text::output;
 
 /// End your unlock early. Its pause ends too, unless that would undo your fix: then this exits 1
@@ -33,12 +33,12 @@ pub(crate) struct Flags {
     survey: SurveyFlags,
 }
 
-pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let selection = connector.runtime.block_on(async {
         if flags.target.object.is_empty() {
-            return Selection::of_user(connector, flags.target.user.as_deref()).await;
+            return ChosenIncidents::of_user(connector, flags.target.user.as_deref()).await;
         }
-        Selection::of_target(&flags.target.resolve(connector).await?, flags.all).await
+        ChosenIncidents::of_target(&flags.target.resolve(connector).await?, flags.all).await
     })?;
     let ending = Ending {
         connector,
@@ -52,23 +52,23 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcom
         connector
             .runtime
             .block_on(ending::delete(cluster, request))?;
-        output::print(&incident::text::withdrawn(request))?;
+        output::print(&commands::text::withdrawn(request))?;
     }
     for unlock in &selection.unlocks {
         connector
             .runtime
             .block_on(ending::delete(cluster, unlock))?;
-        output::print(&incident::text::ended(unlock))?;
+        output::print(&commands::text::ended(unlock))?;
     }
     for other in &selection.others {
-        output::print(&incident::text::still_covering(other))?;
+        output::print(&commands::text::still_covering(other))?;
     }
-    let mut outcome = Outcome::Success;
+    let mut outcome = Exit::Success;
     for pause in &selection.pauses {
         if let Some(pause) = ending.end(pause)? {
-            output::print(&incident::text::pause_outcome(&pause))?;
+            output::print(&commands::text::pause_outcome(&pause))?;
             if !pause.status.phase.is_over() {
-                outcome = Outcome::Finding;
+                outcome = Exit::Finding;
             }
         }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::Outcome;
+use super::Exit;
 use super::audit::suggest;
 use crate::cluster::Connector;
 use crate::policy::Policy;
@@ -26,7 +26,7 @@ pub(crate) enum Command {
     Schema,
 }
 
-pub(crate) fn run(command: Command, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) fn run(command: Command, connector: &Connector) -> anyhow::Result<Exit> {
     match command {
         Command::Check { file } => check(&file)?,
         Command::Suggest(flags) => suggest::run(*flags, connector)?,
@@ -34,7 +34,7 @@ pub(crate) fn run(command: Command, connector: &Connector) -> anyhow::Result<Out
             output::print(&(serde_json::to_string_pretty(&Policy::json_schema())? + "\n"))?;
         }
     }
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }
 
 fn check(file: &Path) -> anyhow::Result<()> {

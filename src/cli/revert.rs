@@ -7,7 +7,7 @@ use anstream::{eprint, eprintln};
 use anyhow::{Context, bail};
 use serde_json::json;
 
-use super::Outcome;
+use super::Exit;
 use super::flags::SurveyFlags;
 use crate::cluster::{Connector, Patch};
 use crate::git::compare::{self, HandEdit, InGit, State};
@@ -49,7 +49,7 @@ fn confirm() -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let mut survey = Survey::open(&flags.survey.inputs(flags.repo.as_deref()), connector)?;
     let object = survey.resolve(&flags.object)?;
     let drift = survey.inspect(&object)?;
@@ -93,8 +93,8 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Outcom
         eprintln!("{} stays: {cause}", printable(&edit.label));
     }
     Ok(if doubtful.is_empty() {
-        Outcome::Success
+        Exit::Success
     } else {
-        Outcome::Finding
+        Exit::Finding
     })
 }

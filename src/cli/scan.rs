@@ -2,12 +2,12 @@
 
 use anstream::eprintln;
 
-use super::Outcome;
+use super::Exit;
 use super::flags::EvidenceFlags;
 use crate::cluster::Connector;
-use crate::gitops::ownership::State;
+use crate::gitops::ownership::OwnershipState;
 use crate::inspect::dump;
-use crate::inspect::scan::printer::{Format, Printer};
+use crate::inspect::scan::printer::{ScanFormat, ScanPrinter};
 use crate::inspect::scan::{Problem, ScanSummary, walk};
 
 /// Show what would be guarded, and what is wrong with the ownership
@@ -24,14 +24,14 @@ pub(crate) struct Flags {
     evidence: EvidenceFlags,
     /// Exit 1 if any object is in one of these states, or there is such a problem. Here `gap` means managers or other objects that could not be read
     #[arg(long, value_delimiter = ',', ignore_case = true, value_name = "STATE")]
-    fail_on: Vec<FailOn>,
+    fail_on: Vec<ScanCondition>,
     /// JSON, YAML and CSV have a row for every object
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-    output: Format,
+    output: ScanFormat,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
-enum FailOn {
+enum ScanCondition {
     Shared,
     Disagree,
     Agree,
@@ -47,17 +47,17 @@ enum FailOn {
     Gap,
 }
 
-impl FailOn {
+impl ScanCondition {
     fn is_met(self, summary: &ScanSummary) -> bool {
         let has = |state| summary.states.contains_key(&state);
         match self {
-            Self::Shared => has(State::Shared),
-            Self::Disagree => has(State::Disagree),
-            Self::Agree => has(State::Agree),
-            Self::Listed => has(State::Listed),
-            Self::Claimed => has(State::Claimed),
-            Self::Unknown => has(State::Unknown),
-            Self::None => has(State::None),
+            Self::Shared => has(OwnershipState::Shared),
+            Self::Disagree => has(OwnershipState::Disagree),
+            Self::Agree => has(OwnershipState::Agree),
+            Self::Listed => has(OwnershipState::Listed),
+            Self::Claimed => has(OwnershipState::Claimed),
+            Self::Unknown => has(OwnershipState::Unknown),
+            Self::None => has(OwnershipState::None),
             Self::Orphan => summary.problems.contains_key(&Problem::Orphan),
             Self::Edited => summary.problems.contains_key(&Problem::Edited),
             Self::Unmanaged => summary.problems.contains_key(&Problem::Unmanaged),
@@ -68,8 +68,8 @@ impl FailOn {
     }
 }
 
-pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
-    let mut printer = Printer::new(flags.output, !flags.fail_on.is_empty());
+pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
+    let mut printer = ScanPrinter::new(flags.output, !flags.fail_on.is_empty());
     if flags.evidence.from.is_empty() {
         let cluster = connector.connect().await?;
         let namespace = flags.namespace_or_all(Some(connector.namespace_in(&cluster)));
@@ -100,7 +100,7 @@ impl Flags {
     }
 }
 
-fn check_fail_on(conditions: &[FailOn], summary: &ScanSummary) -> Outcome {
+fn check_fail_on(conditions: &[ScanCondition], summary: &ScanSummary) -> Exit {
     let met: Vec<_> = conditions
         .iter()
         .filter(|condition| condition.is_met(summary))
@@ -108,12 +108,12 @@ fn check_fail_on(conditions: &[FailOn], summary: &ScanSummary) -> Outcome {
     if !met.is_empty() {
         let names = format!("{met:?}").to_lowercase();
         eprintln!("found what --fail-on names: {names}");
-        return Outcome::Finding;
+        return Exit::Finding;
     }
     if !conditions.is_empty() && !summary.gaps.is_empty() {
         eprintln!(
             "warning: what could not be read may hide what --fail-on looks for; add `gap` to fail on that"
         );
     }
-    Outcome::Success
+    Exit::Success
 }

@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use self::installation::InstallationFlags;
-use super::{Outcome, daemon};
+use super::{Exit, daemon};
 use crate::audit::journal::{Journal, port};
 use crate::audit::record::Component;
 use crate::cluster::lookups::LiveLookups;
@@ -191,7 +191,7 @@ impl Flags {
     }
 }
 
-pub(super) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(super) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     // Reviews have a thread to themselves, so that neither they nor the watches and probes hold up the other. One
     // answers thousands a second, and a second one would mostly compete with it for the journal.
     let reviews = tokio::runtime::Builder::new_multi_thread()
@@ -205,7 +205,7 @@ pub(super) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome
     result
 }
 
-async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow::Result<Outcome> {
+async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow::Result<Exit> {
     let leaving = flags.daemon.begin()?;
     let health = Arc::new(Health::default());
     let tasks = Tasks::reporting_to(Arc::clone(&health));
@@ -281,7 +281,7 @@ async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow
     drain.cancel();
     serving.await?;
     finish(&tasks, &webhook, status_map).await;
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }
 
 pub(super) async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {

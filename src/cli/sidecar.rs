@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::{Outcome, daemon};
+use super::{Exit, daemon};
 use crate::audit::sidecar::sink::{Sink, StdoutFormat};
-use crate::audit::sidecar::{self, Options};
+use crate::audit::sidecar::{self, SidecarOptions};
 use crate::policy::Span;
 
 /// Stream the journal to stdout and to other sinks, notify people, and sign checkpoints
@@ -75,9 +75,9 @@ pub(crate) struct Flags {
     daemon: daemon::DaemonFlags,
 }
 
-pub(crate) fn run(flags: &Flags, runtime: &tokio::runtime::Handle) -> anyhow::Result<Outcome> {
+pub(crate) fn run(flags: &Flags, runtime: &tokio::runtime::Handle) -> anyhow::Result<Exit> {
     let stop = runtime.block_on(async { flags.daemon.begin() })?;
-    let options = Options {
+    let options = SidecarOptions {
         folder: flags.audit_dir.clone(),
         cap: flags.audit_cap,
         retention: flags.retention.unwrap_or(Duration::MAX),
@@ -93,5 +93,5 @@ pub(crate) fn run(flags: &Flags, runtime: &tokio::runtime::Handle) -> anyhow::Re
         &stop,
     )
     .with_context(|| format!("--audit-dir {}", flags.audit_dir.display()))?;
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }

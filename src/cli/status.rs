@@ -1,6 +1,6 @@
 //! `handsoff status`
 
-use super::Outcome;
+use super::Exit;
 use super::flags::Format;
 use crate::cluster::Connector;
 use crate::inspect::status;
@@ -19,15 +19,15 @@ pub(crate) struct Flags {
     output: Format,
 }
 
-pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let report = match &flags.url {
         Some(url) => status::from_admin_port(url)?,
         None => status::from_cluster(connector).await?,
     };
     flags.output.print(&report, || report.text())?;
     Ok(if report.state == Condition::Up {
-        Outcome::Success
+        Exit::Success
     } else {
-        Outcome::Finding
+        Exit::Finding
     })
 }

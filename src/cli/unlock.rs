@@ -3,15 +3,15 @@
 use anstream::{eprint, eprintln};
 use anyhow::bail;
 
-use super::Outcome;
+use super::Exit;
 use super::flags::{Format, PolicyFlag};
 use super::unlock_target::TargetFlags;
 use crate::api::unlock::{Coverage, Resource, Spec, Unlock};
 use crate::cluster::Connector;
-use crate::incident::inspection::Inspection;
+use crate::incident::commands::inspection::Inspection;
+use crate::incident::commands::target::UnlockTarget;
+use crate::incident::commands::{self, manual_pause, opening, waiting};
 use crate::incident::sync_evidence::baseline;
-use crate::incident::target::Target;
-use crate::incident::{self, manual_pause, opening, waiting};
 use crate::policy::Span;
 use crate::text::{Usage, output, printable};
 
@@ -56,7 +56,7 @@ impl Flags {
         Ok(())
     }
 
-    fn spec(&self, target: &Target, namespace: &str) -> Result<Spec, Usage> {
+    fn spec(&self, target: &UnlockTarget, namespace: &str) -> Result<Spec, Usage> {
         let spec = Spec {
             user: target.user.clone(),
             reason: self.reason.clone(),
@@ -80,7 +80,7 @@ impl Flags {
     }
 }
 
-pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     flags.validate()?;
     let target = flags.target.resolve(connector).await?;
     let cluster = &target.cluster;
@@ -101,9 +101,9 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
     }
     if resource == Resource::Request {
         let request = Unlock::read(created.root());
-        flags.say(&incident::text::requested(&request))?;
+        flags.say(&commands::text::requested(&request))?;
         if flags.no_wait {
-            return Ok(Outcome::Success);
+            return Ok(Exit::Success);
         }
         eprintln!("Waiting for the approval. Ctrl-C leaves the request standing.");
         created = waiting::for_approval(cluster, &request).await?;
@@ -114,15 +114,15 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
     if !flags.pause {
         if flags.output == Format::Text {
             let outlook = inspection.outlook().await;
-            flags.say(&incident::text::created(
+            flags.say(&commands::text::created(
                 &unlock,
                 &lock_arguments,
                 outlook.as_ref(),
             ))?;
         }
-        return Ok(Outcome::Success);
+        return Ok(Exit::Success);
     }
-    flags.say(&incident::text::opened(&unlock))?;
+    flags.say(&commands::text::opened(&unlock))?;
     let paused = match (unlock.wants_pause(), flags.no_wait) {
         (false, _) => {
             Err("handsoff's controller is switched off, or its CRDs are outdated".to_owned())
@@ -134,8 +134,8 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
     };
     match paused {
         Ok(message) => {
-            flags.say(&incident::text::paused(&unlock, &message, &lock_arguments))?;
-            Ok(Outcome::Success)
+            flags.say(&commands::text::paused(&unlock, &message, &lock_arguments))?;
+            Ok(Exit::Success)
         }
         Err(cause) => {
             eprintln!(
@@ -143,7 +143,7 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
                 printable(&cause)
             );
             flags.say(&manual_pause::instructions(&mut inspection).await)?;
-            Ok(Outcome::Finding)
+            Ok(Exit::Finding)
         }
     }
 }

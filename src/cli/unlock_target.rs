@@ -6,7 +6,7 @@ use super::object_name::ObjectName;
 use crate::api::unlock::{self, Coverage};
 use crate::cluster::Connector;
 use crate::gitops;
-use crate::incident::target::Target;
+use crate::incident::commands::target::UnlockTarget;
 use crate::k8s::object::{NAMESPACE, ObjectRef};
 use crate::text::Usage;
 
@@ -49,7 +49,7 @@ impl TargetFlags {
         Ok(Coverage::Object(object.into()))
     }
 
-    pub(crate) async fn resolve(&self, connector: &Connector) -> anyhow::Result<Target> {
+    pub(crate) async fn resolve(&self, connector: &Connector) -> anyhow::Result<UnlockTarget> {
         // Report a malformed name before connecting.
         self.object.split()?;
         let cluster = connector.connect().await?;
@@ -65,7 +65,7 @@ impl TargetFlags {
             Some(user) => user.clone(),
             None => cluster.who_am_i().await?.username,
         };
-        Ok(Target {
+        Ok(UnlockTarget {
             cluster,
             catalog,
             object,

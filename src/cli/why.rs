@@ -1,6 +1,6 @@
 //! `handsoff why`
 
-use super::Outcome;
+use super::Exit;
 use super::flags::{EvidenceFlags, Format};
 use super::object_name::ObjectName;
 use crate::cluster::Connector;
@@ -21,7 +21,7 @@ pub(crate) struct Flags {
     output: Format,
 }
 
-pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     // Report a malformed name before connecting.
     let (kind, name) = flags.object.split()?;
     let explanation = if flags.evidence.from.is_empty() {
@@ -40,5 +40,5 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<O
         Explanation::in_dump(&dump, policy, &object)?
     };
     flags.output.print(&explanation, || explanation.text())?;
-    Ok(Outcome::Success)
+    Ok(Exit::Success)
 }

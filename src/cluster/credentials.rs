@@ -21,12 +21,12 @@ const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Deserialize)]
 struct PluginOutput {
-    status: Credential,
+    status: PluginCredential,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Credential {
+struct PluginCredential {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
@@ -68,7 +68,7 @@ pub(super) fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, ApiError
 }
 
 /// The error never quotes the plugin's output, which may be a credential.
-fn run(plugin: &ExecConfig) -> Result<Credential, String> {
+fn run(plugin: &ExecConfig) -> Result<PluginCredential, String> {
     let is_interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
         && std::io::IsTerminal::is_terminal(&std::io::stdin());
     let cluster = plugin

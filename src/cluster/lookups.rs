@@ -42,13 +42,13 @@ enum Question {
 }
 
 #[derive(Debug, Clone)]
-enum Reply {
+enum LookupReply {
     Object(Found),
     Access(Access),
     Unlocks(Option<Vec<Unlock>>),
 }
 
-impl Reply {
+impl LookupReply {
     fn estimated_bytes(&self) -> u32 {
         match self {
             Self::Object(Found::Object(object)) => {
@@ -70,8 +70,8 @@ impl Reply {
 #[derive(Clone)]
 pub(crate) struct LiveLookups {
     cluster: Cluster,
-    objects: TtlCache<Question, Reply>,
-    access: TtlCache<Question, Reply>,
+    objects: TtlCache<Question, LookupReply>,
+    access: TtlCache<Question, LookupReply>,
     hashers: [RandomState; 2],
     permits: Arc<Semaphore>,
     held_bytes: Arc<Semaphore>,
@@ -80,7 +80,7 @@ pub(crate) struct LiveLookups {
 /// The replies that were fetched for one request, over all its rounds.
 #[derive(Default)]
 pub(crate) struct Inquiry {
-    replies: HashMap<Question, Reply>,
+    replies: HashMap<Question, LookupReply>,
     room: Vec<OwnedSemaphorePermit>,
     is_closed: bool,
 }
@@ -118,12 +118,12 @@ impl Round<'_> {
     /// Whether the user may do `verb` to `object` at this moment.
     pub(crate) fn right(&self, verb: &'static str, object: &ObjectRef) -> Access {
         match self.ask(Question::Right(verb, object.clone())) {
-            Some(Reply::Access(access)) => access,
+            Some(LookupReply::Access(access)) => access,
             _ => Access::Undecided,
         }
     }
 
-    fn ask(&self, question: Question) -> Option<Reply> {
+    fn ask(&self, question: Question) -> Option<LookupReply> {
         let reply = self
             .inquiry
             .replies
@@ -143,7 +143,7 @@ impl Round<'_> {
 impl Lookups for Round<'_> {
     fn object(&self, object: &ObjectRef, version: &str) -> Found {
         match self.ask(Question::Object(object.clone(), version.into())) {
-            Some(Reply::Object(found)) => found,
+            Some(LookupReply::Object(found)) => found,
             _ => Found::Unknown,
         }
     }
@@ -160,7 +160,7 @@ impl Lookups for Round<'_> {
             .each_ref()
             .map(|hasher| hasher.hash_one(self.user));
         let access = match self.ask(Question::Access(object.clone(), user)) {
-            Some(Reply::Access(access)) => access,
+            Some(LookupReply::Access(access)) => access,
             _ => Access::Undecided,
         };
         self.last_access.replace(Some((object.clone(), access)));
@@ -169,16 +169,16 @@ impl Lookups for Round<'_> {
 
     fn unlocks(&self, namespace: &str) -> Option<Vec<Unlock>> {
         match self.ask(Question::Unlocks(namespace.into())) {
-            Some(Reply::Unlocks(unlocks)) => unlocks,
+            Some(LookupReply::Unlocks(unlocks)) => unlocks,
             _ => None,
         }
     }
 }
 
-fn reply_cache(lifetime: Duration) -> TtlCache<Question, Reply> {
+fn reply_cache(lifetime: Duration) -> TtlCache<Question, LookupReply> {
     TtlCache::builder()
         .time_to_live(lifetime)
-        .weigher(|_, reply: &Reply| reply.estimated_bytes())
+        .weigher(|_, reply: &LookupReply| reply.estimated_bytes())
         .max_capacity(MAX_CACHED_BYTES)
         .build()
 }
@@ -199,7 +199,7 @@ impl LiveLookups {
         &self.cluster
     }
 
-    fn cache_for(&self, question: &Question) -> Option<&TtlCache<Question, Reply>> {
+    fn cache_for(&self, question: &Question) -> Option<&TtlCache<Question, LookupReply>> {
         match question {
             Question::Object(..) => Some(&self.objects),
             Question::Access(..) => Some(&self.access),
@@ -266,28 +266,37 @@ impl LiveLookups {
         }
     }
 
-    fn hold(&self, inquiry: &mut Inquiry, question: Question, mut reply: Reply) {
-        if let Reply::Object(Found::Object(_)) = reply {
+    fn hold(&self, inquiry: &mut Inquiry, question: Question, mut reply: LookupReply) {
+        if let LookupReply::Object(Found::Object(_)) = reply {
             match Arc::clone(&self.held_bytes).try_acquire_many_owned(reply.estimated_bytes()) {
                 Ok(room) => inquiry.room.push(room),
-                Err(_) => reply = Reply::Object(Found::Unknown),
+                Err(_) => reply = LookupReply::Object(Found::Unknown),
             }
         }
         inquiry.replies.insert(question, reply);
     }
 
-    async fn fetch(&self, question: Question, user: &User, catalog: &Catalog) -> (Question, Reply) {
+    async fn fetch(
+        &self,
+        question: Question,
+        user: &User,
+        catalog: &Catalog,
+    ) -> (Question, LookupReply) {
         let _permit = self.permits.acquire().await;
         let api_of = |object: &ObjectRef| catalog.find(&object.group, &object.kind);
         let reply = match &question {
-            Question::Object(object, _) => Reply::Object(self.find(api_of(object), object).await),
+            Question::Object(object, _) => {
+                LookupReply::Object(self.find(api_of(object), object).await)
+            }
             Question::Access(object, _) => {
-                Reply::Access(self.check("get", api_of(object), object, user).await)
+                LookupReply::Access(self.check("get", api_of(object), object, user).await)
             }
             Question::Right(verb, object) => {
-                Reply::Access(self.check(verb, api_of(object), object, user).await)
+                LookupReply::Access(self.check(verb, api_of(object), object, user).await)
             }
-            Question::Unlocks(namespace) => Reply::Unlocks(self.unlocks(catalog, namespace).await),
+            Question::Unlocks(namespace) => {
+                LookupReply::Unlocks(self.unlocks(catalog, namespace).await)
+            }
         };
         if !reply.is_inconclusive()
             && let Some(cache) = self.cache_for(&question)

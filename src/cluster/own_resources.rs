@@ -48,7 +48,7 @@ pub(crate) struct Listed {
 }
 
 #[derive(Default)]
-pub(crate) struct Incidents {
+pub(crate) struct OwnResources {
     pub unlocks: Vec<Listed>,
     pub requests: Vec<Listed>,
     pub pauses: Vec<Pause>,
@@ -56,7 +56,7 @@ pub(crate) struct Incidents {
     pub forbidden: Option<ApiError>,
 }
 
-impl Incidents {
+impl OwnResources {
     /// Lists each kind in all namespaces or, where that is forbidden, in `namespace`. A kind without its CRD has no objects.
     pub(crate) async fn read(cluster: &Cluster, namespace: &str) -> Result<Self, ApiError> {
         let mut all = Self::default();

@@ -2,7 +2,7 @@
 
 use kube::api::ListParams;
 
-use super::transport::{Request, Setback};
+use super::transport::{ApiRequest, Setback};
 use super::{ApiError, Cluster, Query, collection, not_json};
 use crate::k8s::api_resources::ApiKind;
 use crate::k8s::json::{Document, Node};
@@ -101,7 +101,7 @@ impl Pages<'_> {
         }
     }
 
-    fn request(&self) -> Result<Request, ApiError> {
+    fn request(&self) -> Result<ApiRequest, ApiError> {
         let parameters = self.next.clone().unwrap_or_default().limit(self.limit);
         Ok(if self.metadata_only {
             self.objects.list_metadata(&parameters)?

@@ -18,7 +18,7 @@ use crate::runtime::backoff::BackOff;
 /// A longer `Retry-After` is cut to this, so that one answer cannot stop a watch for good.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(1);
 
-pub(super) type Request = hyper::Request<Vec<u8>>;
+pub(super) type ApiRequest = hyper::Request<Vec<u8>>;
 
 /// How long to wait for what. The client has no time limit of its own.
 #[derive(Clone, Copy)]
@@ -174,7 +174,11 @@ impl Transport {
     }
 
     /// Returns the body of an answer that has begun within `limit`, and is not a refusal.
-    pub(super) async fn open(&self, request: Request, limit: Duration) -> Result<Answer, Setback> {
+    pub(super) async fn open(
+        &self,
+        request: ApiRequest,
+        limit: Duration,
+    ) -> Result<HttpAnswer, Setback> {
         let deadline = Instant::now() + limit;
         let pool = tokio::time::timeout_at(deadline, self.pool())
             .await
@@ -185,7 +189,7 @@ impl Transport {
         let warnings = warnings
             .map(|value| String::from_utf8_lossy(value.as_bytes()).into())
             .collect();
-        let answer = Answer {
+        let answer = HttpAnswer {
             body,
             pool,
             warnings,
@@ -202,7 +206,7 @@ impl Transport {
         })
     }
 
-    async fn send(&self, request: Request) -> Result<String, Setback> {
+    async fn send(&self, request: ApiRequest) -> Result<String, Setback> {
         let deadline = Instant::now() + self.timing.request;
         let answer = self.open(request, self.timing.request).await?;
         answer.text(deadline).await
@@ -212,7 +216,7 @@ impl Transport {
     pub(super) async fn send_for_up_to(
         &self,
         max_bytes: usize,
-        request: Request,
+        request: ApiRequest,
     ) -> Result<Option<String>, Setback> {
         let deadline = Instant::now() + self.timing.request;
         let answer = self.open(request, self.timing.request).await?;
@@ -221,7 +225,7 @@ impl Transport {
 
     /// Sends a request again for as long as the server asks for that, within the time for a request. A caller with an
     /// earlier deadline drops the future.
-    pub(super) async fn send_patiently(&self, request: Request) -> Result<String, Setback> {
+    pub(super) async fn send_patiently(&self, request: ApiRequest) -> Result<String, Setback> {
         let is_write = request.method() != hyper::Method::GET;
         let mut patience = self.patience();
         loop {
@@ -263,13 +267,13 @@ impl Patience {
 }
 
 /// A body that is still arriving.
-pub(super) struct Answer {
+pub(super) struct HttpAnswer {
     body: Body,
     pool: Arc<Pool>,
     pub warnings: Vec<String>,
 }
 
-impl Answer {
+impl HttpAnswer {
     /// Returns `None` at the end of the body.
     pub(super) async fn chunk(&mut self, deadline: Instant) -> Result<Option<Bytes>, Setback> {
         let frame = self

@@ -7,7 +7,7 @@ use crate::k8s::api_resources::{ApiKind, Catalog, Scope};
 use crate::k8s::json::{Document, Node};
 use crate::k8s::object::{NAMESPACE, ObjectRef};
 
-pub(crate) struct Walk<'a> {
+pub(crate) struct ClusterWalk<'a> {
     cluster: &'a Cluster,
     query: Query<'a>,
     /// The first is being listed.
@@ -36,7 +36,7 @@ impl Page {
     }
 }
 
-impl<'a> Walk<'a> {
+impl<'a> ClusterWalk<'a> {
     /// Without a namespace, it visits all of them and the cluster-scoped objects.
     pub(crate) async fn begin(
         cluster: &'a Cluster,

@@ -5,7 +5,7 @@
 use kube::api::WatchParams;
 use tokio::time::Instant;
 
-use super::transport::{Request, Setback};
+use super::transport::{ApiRequest, Setback};
 use super::{ApiError, Cluster, Pages, Query, collection, not_json};
 use crate::k8s::api_resources::ApiKind;
 use crate::k8s::json::{Document, Node};
@@ -19,7 +19,7 @@ pub(crate) enum WatchEvent<'a> {
     Deleted(Node<'a>),
 }
 
-enum Position<'a> {
+enum WatchPosition<'a> {
     Start,
     Listing(Box<Pages<'a>>),
     /// Every change up to this resourceVersion has been seen.
@@ -31,7 +31,7 @@ pub(crate) struct Watch<'a> {
     cluster: &'a Cluster,
     api: &'a ApiKind,
     query: Query<'a>,
-    position: Position<'a>,
+    position: WatchPosition<'a>,
     /// When the present series of failures began.
     failing_since: Option<Instant>,
     /// Paces the tries of one request.
@@ -47,7 +47,7 @@ impl<'a> Watch<'a> {
             cluster,
             api,
             query,
-            position: Position::Start,
+            position: WatchPosition::Start,
             failing_since: None,
             retries: BackOff::default(),
             relists: BackOff::default(),
@@ -79,20 +79,20 @@ impl<'a> Watch<'a> {
 
     async fn step(&mut self, on_event: &mut impl FnMut(WatchEvent<'_>)) -> Result<(), Setback> {
         match &mut self.position {
-            Position::Start => {
+            WatchPosition::Start => {
                 on_event(WatchEvent::ListBegins);
                 let pages = self.cluster.pages(self.api, self.query);
-                self.position = Position::Listing(Box::new(pages));
+                self.position = WatchPosition::Listing(Box::new(pages));
             }
-            Position::Listing(pages) => {
+            WatchPosition::Listing(pages) => {
                 let page = pages.try_next(|object| on_event(WatchEvent::Listed(object)));
                 if let Some(version) = page.await? {
                     on_event(WatchEvent::ListEnds);
-                    self.position = Position::Watching(version);
+                    self.position = WatchPosition::Watching(version);
                 }
                 self.note_success();
             }
-            Position::Watching(version) => {
+            WatchPosition::Watching(version) => {
                 let version = version.clone();
                 self.watch_from(&version, on_event).await?;
             }
@@ -127,14 +127,14 @@ impl<'a> Watch<'a> {
             return Ok(());
         }
         // After an outage the server may have been restored from a backup, and have no such resourceVersion.
-        if matches!(self.position, Position::Watching(_)) {
-            self.position = Position::Start;
+        if matches!(self.position, WatchPosition::Watching(_)) {
+            self.position = WatchPosition::Start;
         }
         Err(setback.error)
     }
 
     fn plan_relist(&mut self, setback: &Setback) {
-        self.position = Position::Start;
+        self.position = WatchPosition::Start;
         self.next_try = Instant::now() + setback.delay(&mut self.relists);
     }
 
@@ -174,7 +174,7 @@ impl<'a> Watch<'a> {
         self.relists.reset();
     }
 
-    fn request(&self, version: &str) -> Result<Request, ApiError> {
+    fn request(&self, version: &str) -> Result<ApiRequest, ApiError> {
         let length = self.cluster.transport.timing.watch_length;
         let parameters = WatchParams {
             label_selector: self.query.label_selector(),
@@ -209,7 +209,7 @@ impl<'a> Watch<'a> {
             _ => return Err(not_json().into()),
         }
         if let Some(version) = object.at("metadata.resourceVersion").string() {
-            self.position = Position::Watching(version.into());
+            self.position = WatchPosition::Watching(version.into());
         }
         self.note_working_watch();
         Ok(())

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::gitops::argo::accounts as argo;
-use crate::gitops::flux;
-use crate::gitops::is_argo_api_server;
+use crate::gitops::{flux, is_argo_api_server};
 use crate::k8s::admission::User;
 use crate::k8s::object::{glob, service_account};
 use crate::policy::Policy;
@@ -82,9 +81,9 @@ impl Credential {
 
 /// Built-in names hold at most one `*`, at their start or end. No manager's namespace may hold one: anybody who can
 /// make a namespace could then name a service account after a controller.
-type Names = &'static [&'static str];
+type NamePatterns = &'static [&'static str];
 
-const MANAGER_ACCOUNTS: &[(&str, Names)] = &[
+const MANAGER_ACCOUNTS: &[(&str, NamePatterns)] = &[
     (argo::NAMESPACE, argo::CONTROLLERS),
     (argo::OPENSHIFT_NAMESPACE, argo::CONTROLLERS),
     (argo::REMOTE_MANAGER.0, &[argo::REMOTE_MANAGER.1]),
@@ -93,7 +92,7 @@ const MANAGER_ACCOUNTS: &[(&str, Names)] = &[
 
 /// The controller manager's accounts in `kube-system`. Its tokens are never bound to a pod, which tells it from an
 /// add-on that is also called something-controller.
-const CONTROLLER_MANAGER_ACCOUNTS: Names = &[
+const CONTROLLER_MANAGER_ACCOUNTS: NamePatterns = &[
     "*-controller",
     "generic-garbage-collector",
     "horizontal-pod-autoscaler",
@@ -106,7 +105,7 @@ const CONTROLLER_MANAGER_ACCOUNTS: Names = &[
     "cloud-provider",
 ];
 
-const SYSTEM_USERS: Names = &[
+const SYSTEM_USERS: NamePatterns = &[
     "system:apiserver",
     "system:kube-controller-manager",
     "system:kube-scheduler",
@@ -145,7 +144,7 @@ const SYSTEM_USERS: Names = &[
 
 /// Names that machines have. No list is complete, so these are families of names. Their writes get a warning at
 /// most, unless they come from kubectl.
-const LIKELY_MACHINES: Names = &[
+const LIKELY_MACHINES: NamePatterns = &[
     "system:*",
     "gardener.cloud:system:*",
     "*.gserviceaccount.com",
@@ -157,7 +156,7 @@ const LIKELY_MACHINES: Names = &[
 ];
 
 /// The names in those families that people have. Service accounts have rules of their own.
-const UNLIKELY_MACHINES: Names = &[
+const UNLIKELY_MACHINES: NamePatterns = &[
     "system:admin",
     "system:anonymous",
     "system:serviceaccount:*",
@@ -165,7 +164,7 @@ const UNLIKELY_MACHINES: Names = &[
 
 /// Accounts of a platform's own namespaces. Its control plane often runs outside the cluster, so its tokens are bound
 /// to no pod.
-const PLATFORM_ACCOUNTS: Names = &[
+const PLATFORM_ACCOUNTS: NamePatterns = &[
     "system:serviceaccount:kube-system:*",
     "system:serviceaccount:cattle-*",
     "system:serviceaccount:gke-*",
@@ -193,7 +192,7 @@ pub fn built_in_globs() -> serde_json::Value {
     })
 }
 
-fn is_among(names: Names, name: &str) -> bool {
+fn is_among(names: NamePatterns, name: &str) -> bool {
     names.iter().any(
         |pattern| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
             (Some(end), _) => name.ends_with(end),

@@ -1,10 +1,10 @@
-//! Ends the long loops of a decision once its time is up. The core has no clock, so it asks the shell.
+//! Ends the long loops of a decision once its time is up. The core has no clock, so it asks the caller.
 
 use std::cell::Cell;
 
 use crate::gitops::cache::Lookups;
 
-/// The shell is asked after this much work. So 16 changes, or 4,096 members, are judged whole however slow the
+/// The caller is asked after this much work. So 16 changes, or 4,096 members, are judged whole however slow the
 /// machine is.
 const WORK_BETWEEN_CHECKS: usize = 4096;
 
@@ -28,13 +28,13 @@ impl Task {
     }
 }
 
-pub(super) struct Budget<'a> {
+pub(super) struct WorkBudget<'a> {
     lookups: &'a dyn Lookups,
     unchecked: Cell<usize>,
     is_spent: Cell<bool>,
 }
 
-impl<'a> Budget<'a> {
+impl<'a> WorkBudget<'a> {
     pub(super) fn new(lookups: &'a dyn Lookups) -> Self {
         Self {
             lookups,

@@ -7,7 +7,7 @@ use super::evaluation::{Evaluation, RuleMatch};
 use super::reach::{Reach, Root, object_of};
 use super::{Evaluator, Reason};
 use crate::gitops::cache::Found;
-use crate::gitops::ownership::{Area, Entry};
+use crate::gitops::ownership::{Area, MemberEntry};
 use crate::gitops::{self, APPLICATION, Cascade, Manager};
 use crate::k8s::json::Node;
 use crate::k8s::object::{CRD, NAMESPACE, ObjectRef};
@@ -44,7 +44,7 @@ struct Tally<'a> {
     reaches_beyond: bool,
     counted: HashSet<[Cow<'a, str>; 4]>,
     /// Lists are sorted by kind and namespace, so the last member's mode often serves the next.
-    last: Option<(&'a Manager, Entry<'a>, Mode)>,
+    last: Option<(&'a Manager, MemberEntry<'a>, Mode)>,
 }
 
 impl<'a> Tally<'a> {
@@ -64,7 +64,7 @@ impl<'a> Tally<'a> {
         tally
     }
 
-    fn add(&mut self, manager: &'a Manager, entry: Entry<'a>) {
+    fn add(&mut self, manager: &'a Manager, entry: MemberEntry<'a>) {
         let mode = self.mode_of(manager, &entry);
         let is_the_deleted = entry.name == self.deleted.name && object_of(&entry) == *self.deleted;
         if mode == Mode::Off || is_the_deleted {
@@ -86,7 +86,7 @@ impl<'a> Tally<'a> {
         self.counted.len() < MAX_REMEMBERED_MEMBERS
     }
 
-    fn mode_of(&mut self, manager: &'a Manager, entry: &Entry<'a>) -> Mode {
+    fn mode_of(&mut self, manager: &'a Manager, entry: &MemberEntry<'a>) -> Mode {
         if let Some((last_manager, last, mode)) = &self.last
             && std::ptr::eq(*last_manager, manager)
             && (&last.group, &last.kind, home(last)) == (&entry.group, &entry.kind, home(entry))
@@ -115,7 +115,7 @@ impl<'a> Tally<'a> {
 }
 
 /// The namespace whose rules apply to a member. For a Namespace, that is itself.
-fn home<'a>(entry: &'a Entry<'_>) -> &'a str {
+fn home<'a>(entry: &'a MemberEntry<'_>) -> &'a str {
     if entry.kind == NAMESPACE.kind && entry.group == NAMESPACE.group {
         &entry.name
     } else {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::budget::Budget;
+use super::budget::WorkBudget;
 use super::exceptions::IgnoreRules;
 use super::{Contents, Decision, Edit, Evaluator, Reason};
 use crate::fields::declared::Declared;
@@ -25,7 +25,7 @@ pub(super) struct Evaluation<'a> {
     /// The policy's patterns have a budget of their own, so that no tenant's rules can use it up.
     pub policy_work: Work,
     pub manager_work: Work,
-    pub budget: Budget<'a>,
+    pub budget: WorkBudget<'a>,
     pub only_drops_our_windows: OnceCell<bool>,
     pub ignore_rules: OnceCell<IgnoreRules<'a>>,
     scale_parent: OnceCell<Option<Arc<Document<'static>>>>,
@@ -91,7 +91,7 @@ impl<'a> Evaluation<'a> {
             object: edit.object(&evaluator.cache.catalog),
             policy_work: Work::default(),
             manager_work: Work::default(),
-            budget: Budget::new(evaluator.lookups),
+            budget: WorkBudget::new(evaluator.lookups),
             only_drops_our_windows: OnceCell::new(),
             ignore_rules: OnceCell::new(),
             scale_parent: OnceCell::new(),

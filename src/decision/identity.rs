@@ -2,10 +2,9 @@
 
 use super::actor::{self, Class, Credential};
 use super::evaluation::Evaluation;
-use crate::fields::declared;
 use crate::fields::diff::Change;
-use crate::fields::managed;
 use crate::fields::writers::is_kubectl;
+use crate::fields::{declared, managed};
 use crate::gitops::argo::accounts;
 use crate::gitops::{self, APPLICATION, Manager};
 use crate::k8s::admission::Operation;

@@ -5,7 +5,7 @@ use super::budget::Task;
 use super::evaluation::{Evaluation, RuleMatch};
 use super::{Evaluator, Reason, side_effects};
 use crate::fields::diff::Change;
-use crate::gitops::ownership::{Area, Entry, MemberList};
+use crate::gitops::ownership::{Area, MemberEntry, MemberList};
 use crate::gitops::{self, FACT_KINDS, Manager, ManagerKind, SyncRequest};
 use crate::k8s::admission::Operation;
 use crate::k8s::api_resources::Scope;
@@ -43,11 +43,11 @@ impl Evaluation<'_> {
     ) -> bool {
         let index = &self.evaluator.cache.index;
         // A search without a namespace tries every namespace that the kind is listed with.
-        let may_be_cluster_scoped = |entry: &Entry<'_>| {
+        let may_be_cluster_scoped = |entry: &MemberEntry<'_>| {
             let api = self.evaluator.cache.catalog.find(&entry.group, &entry.kind);
             api.is_none_or(|api| api.scope == Scope::Cluster)
         };
-        let is_listed_in = |entry: &Entry<'_>, namespace: &str| {
+        let is_listed_in = |entry: &MemberEntry<'_>, namespace: &str| {
             let member = ObjectRef::new(&entry.group, &entry.kind, namespace, &entry.name);
             index
                 .recorders(&member)

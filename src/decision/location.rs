@@ -4,12 +4,11 @@ mod sources;
 
 use std::cell::RefCell;
 
-use self::sources::Sources;
+use self::sources::FluxSources;
 use super::evaluation::Evaluation;
 use super::{Decision, Edit, Evaluator, Reason};
-use crate::gitops::ownership::Access;
-use crate::gitops::ownership::Viewer;
-use crate::gitops::{self, ChartValues, Manager, Place, Repository, paths};
+use crate::gitops::ownership::{Access, Viewer};
+use crate::gitops::{self, Manager, Place, Repository, ValuesPlaces, paths};
 use crate::k8s::object::ObjectRef;
 
 /// A chart's values may lie in a manager that itself comes from a chart. This many such steps are followed.
@@ -142,7 +141,7 @@ impl<'a> Evaluator<'a> {
         mut origin: Option<String>,
         viewer: Viewer<'_>,
     ) -> Vec<SourceLocation> {
-        let sources = Sources {
+        let sources = FluxSources {
             cache: self.cache,
             viewer,
         };
@@ -193,7 +192,7 @@ fn own_values(manager: &Manager, follows_files: bool) -> SourceLocation {
     }
 }
 
-fn chart_files(values: &ChartValues, sources: Sources<'_>) -> Vec<SourceLocation> {
+fn chart_files(values: &ValuesPlaces, sources: FluxSources<'_>) -> Vec<SourceLocation> {
     let files = values.places.iter();
     files
         .flat_map(|place| match place {
@@ -207,7 +206,7 @@ fn chart_files(values: &ChartValues, sources: Sources<'_>) -> Vec<SourceLocation
 }
 
 /// The files and folders that `place` stands for.
-fn manifests(place: &Place, origin: Option<&str>, sources: Sources<'_>) -> Vec<SourceLocation> {
+fn manifests(place: &Place, origin: Option<&str>, sources: FluxSources<'_>) -> Vec<SourceLocation> {
     match place {
         Place::Unknown => Vec::new(),
         Place::Source { source, path } => layers(path, origin, |path| sources.locate(source, path)),

@@ -6,7 +6,7 @@ use self::advice::{forecast_text, place_text};
 use super::unlocking::unlock_command;
 use super::{Advice, Decision, Edit, Reason};
 use crate::fields::sensitive::label;
-use crate::gitops::ownership::{Check, Evidence, State};
+use crate::gitops::ownership::{Check, Evidence, OwnershipState};
 use crate::gitops::{self, manager_title};
 use crate::k8s::admission::Operation;
 use crate::k8s::object::{NAMESPACE, ObjectRef, SECRET};
@@ -185,7 +185,7 @@ impl Message<'_> {
             }
             Reason::Unmanaged => {
                 let namespace = name(&self.decision.object.namespace);
-                let doubt = if self.decision.answer.state == State::Unknown {
+                let doubt = if self.decision.answer.state == OwnershipState::Unknown {
                     "known to be "
                 } else {
                     ""

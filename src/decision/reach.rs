@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Evaluator;
-use super::budget::{Budget, Task};
-use crate::gitops::ownership::{Area, Entry, Role};
+use super::budget::{Task, WorkBudget};
+use crate::gitops::ownership::{Area, MemberEntry, Role};
 use crate::gitops::{Cascade, KINDS, Manager};
 use crate::k8s::api_resources::Scope;
 use crate::k8s::object::{CRD, NAMESPACE, ObjectRef};
@@ -18,7 +18,7 @@ pub(super) enum Root<'a> {
 
 impl Root<'_> {
     /// Whether `entry` goes with the root itself, whatever its manager does.
-    pub(super) fn holds(&self, entry: &Entry<'_>) -> bool {
+    pub(super) fn holds(&self, entry: &MemberEntry<'_>) -> bool {
         matches!(self, Self::Area(area) if lies_in(*area, &entry.group, &entry.kind, &entry.namespace))
     }
 }
@@ -27,13 +27,13 @@ fn lies_in(area: Area<'_>, group: &str, kind: &str, namespace: &str) -> bool {
     area == Area::Namespace(namespace) || area == Area::Kind { group, kind }
 }
 
-pub(super) fn object_of(entry: &Entry<'_>) -> ObjectRef {
+pub(super) fn object_of(entry: &MemberEntry<'_>) -> ObjectRef {
     ObjectRef::new(&entry.group, &entry.kind, &entry.namespace, &entry.name)
 }
 
 pub(super) struct Reach<'a> {
     evaluator: Evaluator<'a>,
-    budget: &'a Budget<'a>,
+    budget: &'a WorkBudget<'a>,
     root: &'a Root<'a>,
     /// Members that are marked to stay when their manager goes.
     kept: &'a BTreeSet<ObjectRef>,
@@ -48,7 +48,7 @@ impl<'a> Reach<'a> {
     /// If the budget runs out, the result holds only a part.
     pub(super) fn of(
         evaluator: Evaluator<'a>,
-        budget: &'a Budget<'a>,
+        budget: &'a WorkBudget<'a>,
         root: &'a Root<'a>,
         kept: &'a BTreeSet<ObjectRef>,
     ) -> Self {
@@ -118,7 +118,7 @@ impl<'a> Reach<'a> {
         }
     }
 
-    fn cascades_to(&self, entry: &Entry<'_>, cascade: Cascade) -> bool {
+    fn cascades_to(&self, entry: &MemberEntry<'_>, cascade: Cascade) -> bool {
         let cascades = match cascade {
             Cascade::Deletes => true,
             Cascade::DeletesAllButCrds => entry.kind != CRD.kind,
@@ -128,9 +128,9 @@ impl<'a> Reach<'a> {
     }
 
     /// The members that are deleted, manager by manager. One that several managers list comes once for each.
-    pub(super) fn members(&self) -> impl Iterator<Item = (&'a Manager, Entry<'a>)> {
+    pub(super) fn members(&self) -> impl Iterator<Item = (&'a Manager, MemberEntry<'a>)> {
         self.managers.values().flat_map(move |&(manager, cascade)| {
-            let is_deleted = move |entry: &Entry<'_>| {
+            let is_deleted = move |entry: &MemberEntry<'_>| {
                 cascade.is_some_and(|cascade| self.cascades_to(entry, cascade))
                     || self.root.holds(entry)
                     || self.namespaces.contains(&*entry.namespace)
@@ -146,14 +146,17 @@ impl<'a> Reach<'a> {
 
 impl<'a> Evaluator<'a> {
     /// The members that Git declares, each with the namespace that it really lies in.
-    pub(super) fn declared_members(self, manager: &'a Manager) -> impl Iterator<Item = Entry<'a>> {
+    pub(super) fn declared_members(
+        self,
+        manager: &'a Manager,
+    ) -> impl Iterator<Item = MemberEntry<'a>> {
         let declared = self
             .cache
             .index
             .members(manager)
             .filter(|entry| matches!(entry.role, Role::InGit | Role::Uncompared));
         // Entries are sorted by kind, so one look at the catalog serves a whole run.
-        let mut known: Option<(Entry<'a>, Option<Scope>)> = None;
+        let mut known: Option<(MemberEntry<'a>, Option<Scope>)> = None;
         declared
             .filter(|_| manager.list.is_local())
             .map(move |mut entry| {

@@ -5,9 +5,8 @@ use super::evaluation::{Evaluation, RuleMatch};
 use super::exceptions::IgnoreRules;
 use super::{Decision, Edit, Evaluator, Reason};
 use crate::fields::managed::{self, Ownership, SetKey};
-use crate::gitops::helm;
-use crate::gitops::ownership::{ListState, Role, State, Unreadable};
-use crate::gitops::{self, HELM_RELEASE, Manager};
+use crate::gitops::ownership::{ListState, OwnershipState, Role, Unreadable};
+use crate::gitops::{self, HELM_RELEASE, Manager, helm};
 use crate::k8s::admission::Operation;
 use crate::k8s::object::{CRD, ObjectRef};
 use crate::policy::{Mode, Verdict};
@@ -139,9 +138,11 @@ impl Evaluation<'_> {
             .counting_claims()
             .all(|claim| !claim.recording);
         match answer.state {
-            State::None => self.unmanaged_rules(class, None),
-            State::Unknown => self.unmanaged_rules(class, Some(Reason::Unknown)),
-            State::Claimed if is_native_helm => self.unmanaged_rules(class, Some(Reason::Helm)),
+            OwnershipState::None => self.unmanaged_rules(class, None),
+            OwnershipState::Unknown => self.unmanaged_rules(class, Some(Reason::Unknown)),
+            OwnershipState::Claimed if is_native_helm => {
+                self.unmanaged_rules(class, Some(Reason::Helm))
+            }
             _ => Some(RuleMatch::of(
                 self.exception(class)
                     .unwrap_or_else(|| self.ownership_reason()),
@@ -221,10 +222,12 @@ impl Evaluation<'_> {
             .as_ref()
             .and_then(|lead| index.get(lead).or_else(|| index.claimed(lead)));
         match (answer.state, lead) {
-            (State::Claimed, Some(lead)) if self.awaits_inventory_of(lead) => Reason::Uninventoried,
-            (State::Claimed, _) => Reason::Claimed,
-            (State::Shared, _) => Reason::Shared,
-            (State::Disagree, _) => Reason::Disagree,
+            (OwnershipState::Claimed, Some(lead)) if self.awaits_inventory_of(lead) => {
+                Reason::Uninventoried
+            }
+            (OwnershipState::Claimed, _) => Reason::Claimed,
+            (OwnershipState::Shared, _) => Reason::Shared,
+            (OwnershipState::Disagree, _) => Reason::Disagree,
             (_, Some(lead)) if self.is_opted_out_of(lead) => Reason::OptedOut,
             (_, Some(lead)) if lead.profile.paused => Reason::Suspended,
             _ => Reason::Managed,

@@ -5,8 +5,7 @@ use crate::api::unlock::{Coverage, Unlock};
 use crate::gitops::ownership::Viewer;
 use crate::gitops::pause::pause_field::PauseField;
 use crate::gitops::pause::plan::{self, Hold, Pauser};
-use crate::k8s::object::ObjectRef;
-use crate::k8s::object::shell_word;
+use crate::k8s::object::{ObjectRef, shell_word};
 use crate::policy::Verdict;
 use jiff::Timestamp;
 
@@ -145,16 +144,21 @@ impl Evaluator<'_> {
     pub(crate) fn pause_steps(self, manager: &ObjectRef, viewer: Viewer<'_>) -> Vec<PauseStep> {
         let plan = plan::plan(self.cache, Pauser::Person(viewer), manager).unwrap_or_default();
         let mut steps = Vec::new();
-        for Hold { object, switch, .. } in &plan.holds {
+        for Hold {
+            object,
+            pause_field,
+            ..
+        } in &plan.holds
+        {
             let mut listers = self.cache.index.recorders(object);
             let is_guarded = object.hub.is_empty()
                 && listers
                     .next()
                     .is_some_and(|(above, _)| viewer.may_read(&above.reference));
-            if is_guarded && !switch.is_operation() {
+            if is_guarded && !pause_field.is_operation() {
                 steps.push(PauseStep::Unlock(object.clone()));
             }
-            steps.push(PauseStep::Set(object.clone(), *switch));
+            steps.push(PauseStep::Set(object.clone(), *pause_field));
         }
         steps
     }

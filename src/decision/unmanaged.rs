@@ -4,14 +4,14 @@ use super::actor::Class;
 use super::evaluation::{Evaluation, RuleMatch};
 use super::{Evaluator, Reason};
 use crate::api::unlock;
-use crate::gitops::ownership::State;
+use crate::gitops::ownership::OwnershipState;
 use crate::k8s::admission::Operation;
 use crate::k8s::object::ObjectRef;
 use crate::policy::{Placement, Verdict};
 
 /// A manager that cannot be read may have the object, so that is never a denial.
-pub(crate) fn unmanaged_verdict(of_rule: Verdict, state: State) -> Verdict {
-    if state == State::Unknown {
+pub(crate) fn unmanaged_verdict(of_rule: Verdict, state: OwnershipState) -> Verdict {
+    if state == OwnershipState::Unknown {
         of_rule.min(Verdict::Warn)
     } else {
         of_rule

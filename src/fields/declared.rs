@@ -9,10 +9,10 @@ mod strategy;
 
 use std::cell::RefCell;
 
-use self::index::Index;
+use self::index::LookupTables;
 pub(crate) use self::owners::Owners;
 pub(crate) use self::rewrite::rewritten;
-use self::source::Source;
+use self::source::DeclaredSource;
 use self::strategy::Strategies;
 use super::diff::Change;
 use super::managed::{self, Ownership, field_key};
@@ -30,7 +30,7 @@ pub(crate) enum Declared<'a> {
 
 impl<'a> Declared<'a> {
     pub(crate) fn read(metadata: Node<'a>, field_managers: &[&str]) -> Self {
-        if Source::of(metadata, field_managers) == Source::LastApplied
+        if DeclaredSource::of(metadata, field_managers) == DeclaredSource::LastApplied
             && let Some(document) = source::last_applied(metadata)
                 .string()
                 .and_then(Document::parse)
@@ -108,7 +108,7 @@ impl Standing {
 pub(crate) struct Lookup<'a> {
     declared: &'a Declared<'a>,
     strategies: Strategies,
-    index: RefCell<Index<'a>>,
+    index: RefCell<LookupTables<'a>>,
 }
 
 impl Lookup<'_> {
@@ -120,7 +120,7 @@ impl Lookup<'_> {
         let index = &mut *self.index.borrow_mut();
         let path = &change.path;
         match self.declared {
-            Declared::LastApplied(document) => manifest::Search {
+            Declared::LastApplied(document) => manifest::ManifestSearch {
                 manifest: document.root(),
                 strategies: &self.strategies,
                 index,
@@ -158,7 +158,11 @@ pub(crate) fn is_applied_server_side(metadata: Node<'_>, field_managers: &[&str]
     managed::entries_of(metadata, field_managers).any(Ownership::is_server_side_apply)
 }
 
-fn in_applied_set<'a>(set: Node<'a>, change: &Change<'_>, index: &mut Index<'a>) -> Standing {
+fn in_applied_set<'a>(
+    set: Node<'a>,
+    change: &Change<'_>,
+    index: &mut LookupTables<'a>,
+) -> Standing {
     // A Secret's `stringData` is stored as `data`, but keeps its own name in the field set.
     if let Some(["data", key]) = change.path.fields()
         && let Some(keys) = index.field(set, &field_key("stringData"))
@@ -169,7 +173,7 @@ fn in_applied_set<'a>(set: Node<'a>, change: &Change<'_>, index: &mut Index<'a>)
     in_field_set(set, &change.path, index)
 }
 
-fn in_field_set<'a>(set: Node<'a>, steps: &[Step<'_>], index: &mut Index<'a>) -> Standing {
+fn in_field_set<'a>(set: Node<'a>, steps: &[Step<'_>], index: &mut LookupTables<'a>) -> Standing {
     if set.is_empty() {
         return Standing::Undeclared;
     }

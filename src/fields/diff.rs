@@ -3,7 +3,7 @@
 mod align;
 mod walk;
 
-use self::walk::{Detail, Walk};
+use self::walk::{Detail, DiffWalk};
 use super::path::{Path, Segment};
 use crate::k8s::json::Node;
 
@@ -68,7 +68,7 @@ impl<'a> Change<'a> {
 impl<'a> Changes<'a> {
     /// The changes as a patch would state them: a map that is added or removed is one change.
     pub fn between(old: Node<'a>, new: Node<'a>, extent: Extent) -> Self {
-        let mut walk = Walk::new(extent, Detail::WholeMaps);
+        let mut walk = DiffWalk::new(extent, Detail::WholeMaps);
         walk.compare_fields(old, new);
         walk.changes
     }
@@ -76,7 +76,7 @@ impl<'a> Changes<'a> {
     /// The same changes, with each added or removed map split into its fields, so that a rule about one field can be
     /// matched against them.
     pub fn leaves(&self) -> Self {
-        let mut walk = Walk::new(Extent::Object, Detail::Leaves);
+        let mut walk = DiffWalk::new(Extent::Object, Detail::Leaves);
         walk.changes.cut = self.cut;
         for change in &self.list {
             walk.expand(change);
@@ -97,7 +97,7 @@ impl<'a> Changes<'a> {
 
 /// Whether two values differ by nothing but empty fields.
 pub(crate) fn equivalent(old: Node<'_>, new: Node<'_>) -> bool {
-    let mut walk = Walk::new(Extent::Object, Detail::Leaves);
+    let mut walk = DiffWalk::new(Extent::Object, Detail::Leaves);
     walk.step(Segment::Field("".into()), old, new);
     walk.changes.all(Change::is_between_empties)
 }

@@ -4,8 +4,7 @@ use serde_json::{Map, Value};
 
 use super::list_keys;
 use super::managed::SetKey;
-use super::path::ItemKey;
-use super::path::{Path, Segment};
+use super::path::{ItemKey, Path, Segment};
 use super::same::{holds_quantities, is_same};
 
 #[derive(Debug, Clone, PartialEq)]

@@ -10,7 +10,7 @@ pub(crate) mod work;
 
 use std::sync::Arc;
 
-use self::filter::Filter;
+use self::filter::JqFilter;
 use self::interpreter::Interpreter;
 use self::work::Work;
 use super::diff::Change;
@@ -19,18 +19,18 @@ use crate::k8s::json::Node;
 use wildmatch::WildMatch;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Pattern(pub(super) Box<[Part]>);
+pub struct Pattern(pub(super) Box<[PatternPart]>);
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Part {
+pub(super) enum PatternPart {
     /// A field's name or, if it is a number, an item's position.
     Name(Box<str>),
     /// A glob for a field's name.
     Glob(Box<WildMatch>),
     Every,
-    Select(Arc<Filter>),
+    Select(Arc<JqFilter>),
     /// Sets the variable in this slot, for the conditions that follow.
-    Bind(usize, Arc<Filter>),
+    Bind(usize, Arc<JqFilter>),
 }
 
 impl Pattern {
@@ -39,20 +39,27 @@ impl Pattern {
         Some(Self(
             pointer
                 .tokens()
-                .map(|token| Part::Name(token.decoded().into()))
+                .map(|token| PatternPart::Name(token.decoded().into()))
                 .collect(),
         ))
     }
 
     pub fn fields(names: &[&str]) -> Self {
-        Self(names.iter().map(|&name| Part::Name(name.into())).collect())
+        Self(
+            names
+                .iter()
+                .map(|&name| PatternPart::Name(name.into()))
+                .collect(),
+        )
     }
 
     /// A pointer in which `*` stands for any one field or item, or for any part of a field's name.
     pub fn wildcard_pointer(text: &str) -> Option<Self> {
         let widen = |part| match part {
-            Part::Name(name) if &*name == "*" => Part::Every,
-            Part::Name(name) if name.contains('*') => Part::Glob(WildMatch::new(&name).into()),
+            PatternPart::Name(name) if &*name == "*" => PatternPart::Every,
+            PatternPart::Name(name) if name.contains('*') => {
+                PatternPart::Glob(WildMatch::new(&name).into())
+            }
             other => other,
         };
         Some(Self(
@@ -65,10 +72,10 @@ impl Pattern {
         let steps = self
             .0
             .iter()
-            .filter(|part| !matches!(part, Part::Select(_)));
+            .filter(|part| !matches!(part, PatternPart::Select(_)));
         steps
             .map_while(|part| match part {
-                Part::Name(name) => Some(name.as_ref()),
+                PatternPart::Name(name) => Some(name.as_ref()),
                 _ => None,
             })
             .collect()
@@ -80,16 +87,16 @@ impl Pattern {
         let mut depends_on_object = false;
         for part in &self.0 {
             match part {
-                Part::Select(_) | Part::Bind(..) => depends_on_object = true,
-                Part::Every => {
+                PatternPart::Select(_) | PatternPart::Bind(..) => depends_on_object = true,
+                PatternPart::Every => {
                     tokens.next()?;
                 }
-                Part::Glob(glob) => {
+                PatternPart::Glob(glob) => {
                     if !glob.matches(tokens.next()?) {
                         return Some(false);
                     }
                 }
-                Part::Name(name) => {
+                PatternPart::Name(name) => {
                     if **name != **tokens.next()? {
                         return Some(false);
                     }
@@ -120,11 +127,13 @@ impl Pattern {
 
     /// The memory that the pattern takes. A condition that alternatives share is counted for each.
     pub(crate) fn bytes(&self) -> usize {
-        let of_part = |part: &Part| match part {
-            Part::Name(name) => name.len(),
-            Part::Glob(glob) => size_of::<WildMatch>() + size_of_val(glob.pattern_chars()),
-            Part::Every => 0,
-            Part::Select(filter) | Part::Bind(_, filter) => 2 * size_of::<usize>() + filter.bytes(),
+        let of_part = |part: &PatternPart| match part {
+            PatternPart::Name(name) => name.len(),
+            PatternPart::Glob(glob) => size_of::<WildMatch>() + size_of_val(glob.pattern_chars()),
+            PatternPart::Every => 0,
+            PatternPart::Select(filter) | PatternPart::Bind(_, filter) => {
+                2 * size_of::<usize>() + filter.bytes()
+            }
         };
         size_of::<Self>() + size_of_val(&*self.0) + self.0.iter().map(of_part).sum::<usize>()
     }
@@ -136,7 +145,7 @@ impl Pattern {
     }
 
     fn conditions_hold(&self, change: &Change<'_>, roots: [Node<'_>; 2], work: &Work) -> bool {
-        if self.0.iter().all(Part::is_step) {
+        if self.0.iter().all(PatternPart::is_step) {
             return true;
         }
         roots.into_iter().enumerate().all(|(side, root)| {
@@ -146,12 +155,12 @@ impl Pattern {
             self.0.iter().all(|part| match part {
                 // A side that lacks the field has nothing for the pattern to pick.
                 _ if here.is_absent() => true,
-                Part::Select(filter) => {
+                PatternPart::Select(filter) => {
                     let question = (std::ptr::from_ref(part).addr(), side);
                     work.verdict(question, here, || interpreter.accepts(filter, here))
                 }
-                Part::Bind(slot, source) => interpreter.bind(*slot, source, here),
-                Part::Name(_) | Part::Glob(_) | Part::Every => {
+                PatternPart::Bind(slot, source) => interpreter.bind(*slot, source, here),
+                PatternPart::Name(_) | PatternPart::Glob(_) | PatternPart::Every => {
                     here = below.next().unwrap_or_default();
                     true
                 }
@@ -160,7 +169,7 @@ impl Pattern {
     }
 }
 
-impl Part {
+impl PatternPart {
     fn is_step(&self) -> bool {
         !matches!(self, Self::Select(_) | Self::Bind(..))
     }

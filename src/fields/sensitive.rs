@@ -33,12 +33,12 @@ const EMBEDDING_FIELDS: [&str; 20] = [
 
 /// The name of the field that holds a value, and of the field above it. List items add no name.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Names<'a> {
+pub(crate) struct FieldNames<'a> {
     pub field: &'a str,
     pub parent: &'a str,
 }
 
-impl<'a> Names<'a> {
+impl<'a> FieldNames<'a> {
     pub(crate) fn child(self, field: &'a str) -> Self {
         Self {
             field,
@@ -84,7 +84,7 @@ fn is_manifest(value: Node<'_>) -> bool {
 /// Where in an object a change lies.
 pub(crate) enum Location<'a> {
     /// In an ordinary field, whose values may be kept.
-    Ordinary(Names<'a>),
+    Ordinary(FieldNames<'a>),
     /// In a Secret, or in embedded manifests or Helm values that begin at this step of the path. Only the path may be
     /// kept.
     Sensitive { from_step: usize },
@@ -94,7 +94,7 @@ pub(crate) fn locate<'a>(object: &ObjectRef, change: &'a Change<'_>) -> Location
     if object.is(SECRET) {
         return Location::Sensitive { from_step: 0 };
     }
-    let mut names = Names::default();
+    let mut names = FieldNames::default();
     for (depth, step) in change.path.iter().enumerate() {
         if let Some(field) = step.field() {
             names = names.child(field);

@@ -16,8 +16,7 @@ use serde_json::Value;
 
 pub(crate) use self::audit_history::Trail;
 use self::writers::{Hand, Hands};
-use crate::decision::StandingEdit;
-use crate::decision::{Edit, Evaluator, Forecast, Objects, invented_update};
+use crate::decision::{Edit, Evaluator, Forecast, Objects, StandingEdit, invented_update};
 use crate::fields::declared::{self, Declared};
 use crate::fields::diff::Change;
 use crate::fields::field::{Field, Part};
@@ -28,7 +27,7 @@ use crate::fields::sensitive::label;
 use crate::fields::writers::is_kubectl;
 use crate::gitops::cache::Cache;
 use crate::gitops::ownership::{Answer, Check};
-pub(crate) use crate::gitops::sync_status::Progress;
+pub(crate) use crate::gitops::sync_status::SyncStatus;
 use crate::gitops::{self, APPLICATION, HELM_RELEASE, Manager};
 use crate::k8s::admission::User;
 use crate::k8s::json::{Document, Node};
@@ -103,7 +102,7 @@ pub(crate) struct Evidence<'a> {
     pub live: Node<'a>,
     pub manager: &'a ObjectRef,
     /// `None` if the manager may not be read.
-    pub progress: Option<&'a Progress>,
+    pub progress: Option<&'a SyncStatus>,
     pub rendered: Option<&'a Rendered>,
     pub trail: &'a Trail,
     /// Whether an autoscaler is known to scale the object.

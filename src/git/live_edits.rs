@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Context;
 
-use super::compare::{self, Drift, Evidence, Progress, Rendered, Trail, scaling};
+use super::compare::{self, Drift, Evidence, Rendered, SyncStatus, Trail, scaling};
 use crate::cluster::snapshot::Snapshot;
 use crate::cluster::{Cluster, Query};
 use crate::k8s::json::{Document, Node};
@@ -15,7 +15,7 @@ pub(crate) struct Finder {
     cluster: Cluster,
     pub trail: Trail,
     /// `None` for a manager that cannot be read.
-    progress: HashMap<ObjectRef, Option<Progress>>,
+    progress: HashMap<ObjectRef, Option<SyncStatus>>,
     /// By namespace.
     autoscaled: HashMap<String, HashSet<ObjectRef>>,
 }
@@ -48,13 +48,13 @@ impl Finder {
         &mut self,
         snapshot: &Snapshot,
         manager: &ObjectRef,
-    ) -> Option<&Progress> {
+    ) -> Option<&SyncStatus> {
         if !self.progress.contains_key(manager) {
             let read = self
                 .fetch(snapshot, manager)
                 .await
                 .ok()
-                .map(|document| Progress::read(document.root()));
+                .map(|document| SyncStatus::read(document.root()));
             self.progress.insert(manager.clone(), read);
         }
         self.progress.get(manager)?.as_ref()

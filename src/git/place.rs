@@ -1,7 +1,7 @@
 //! From a field's wanted value to the change in Git that yields it.
 //!
 //! Nothing here understands kustomize or a chart. Likely changes are proposed in the order in which a maintainer would
-//! prefer them, the shell renders each with the real tools, and the first that passes the [`proof`] is kept.
+//! prefer them, the caller renders each with the real tools, and the first that passes the [`proof`] is kept.
 
 pub(crate) mod chart;
 pub(crate) mod document;

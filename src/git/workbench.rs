@@ -13,9 +13,9 @@ use self::objects::LiveObjects;
 use super::checkout::{Checkout, GitSide, Release};
 use super::compare::{self, Drift, Rendered};
 use super::live_edits::Finder;
-use crate::audit::input::Sources;
-use crate::audit::review::filter::Filter;
-use crate::audit::review::filtered_records::FilteredRecords;
+use crate::audit::input::RecordSources;
+use crate::audit::input::filtered_records::FilteredRecords;
+use crate::audit::review::filter::RecordFilter;
 use crate::cluster::installation::load_policy;
 use crate::cluster::snapshot::Snapshot;
 use crate::cluster::{Cluster, Connector};
@@ -96,9 +96,9 @@ impl<'a> Survey<'a> {
             .filter(|source| !source.is_empty())
             .cloned()
             .collect();
-        FilteredRecords::new(Filter::default(), None)
+        FilteredRecords::new(RecordFilter::default(), None)
             .read(
-                &Sources {
+                &RecordSources {
                     sources: named,
                     installation: None,
                 },

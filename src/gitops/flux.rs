@@ -9,16 +9,14 @@ pub(crate) mod source_settings;
 pub(crate) mod variables;
 
 pub(crate) use self::artifact::{ARTIFACT_GENERATORS, Artifact, EXTERNAL_ARTIFACTS, Generator};
-pub(crate) use self::helm_release::HELM_RELEASE;
-pub(crate) use self::helm_release::HelmRelease;
-pub(crate) use self::kustomization::KUSTOMIZATION;
-pub(crate) use self::kustomization::Kustomization;
+pub(crate) use self::helm_release::{HELM_RELEASE, HelmRelease};
+pub(crate) use self::kustomization::{KUSTOMIZATION, Kustomization};
 pub(crate) use self::operator::{FLUX_INSTANCE, RECONCILE as OPERATOR_RECONCILE, RESOURCE_SET};
 pub(crate) use self::source::{
     BUCKET_SOURCES, GIT_SOURCES, OCI_SOURCES, reference as source_reference,
 };
 use super::ownership::{
-    Claim, Entry, Inheritance, ListState, MemberList, Role, Spelling, Unreadable,
+    Claim, Inheritance, ListState, MemberEntry, MemberList, Role, Spelling, Unreadable,
 };
 use super::{Healing, Identity, Ignores, Profile, Settings};
 use crate::k8s::json::Node;
@@ -119,11 +117,11 @@ fn rewrites_inventory(old: Node<'_>, new: Node<'_>) -> bool {
 }
 
 /// Reads `NAMESPACE_NAME_GROUP_KIND`, in which only the name can contain underscores.
-fn entry(id: &str) -> Option<Entry<'_>> {
+fn entry(id: &str) -> Option<MemberEntry<'_>> {
     let (namespace, rest) = id.split_once('_')?;
     let (rest, kind) = rest.rsplit_once('_')?;
     let (name, group) = rest.rsplit_once('_')?;
-    Some(Entry {
+    Some(MemberEntry {
         group: group.into(),
         kind: kind.into(),
         namespace: namespace.into(),

@@ -19,28 +19,28 @@ const MAX_UNSUPPORTED_RULES: usize = 8;
 const MAX_UNSUPPORTED_RULE_LENGTH: usize = 120;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Ignores {
+pub(crate) struct Ignores {
     pub rules: Vec<IgnoreRule>,
     /// The text of rules that could not be understood. They ignore nothing.
     pub unsupported: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct IgnoreRule {
-    pub target: Target,
+pub(crate) struct IgnoreRule {
+    pub target: IgnoreTarget,
     pub patterns: Vec<Pattern>,
     pub field_managers: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Target {
+pub(crate) enum IgnoreTarget {
     /// The group and kind are globs. The namespace and name must match exactly, unless they are empty.
     Globs(ObjectRef),
-    Selected(Box<Selection>),
+    Selected(Box<SelectorTarget>),
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Selection {
+pub(crate) struct SelectorTarget {
     /// The expressions for group, version, kind, namespace and name. `None` matches anything.
     expressions: [Option<Expression>; 5],
     labels: Selector,
@@ -68,7 +68,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-impl Selection {
+impl SelectorTarget {
     fn matches(&self, candidate: &Candidate<'_>, work: &Work) -> bool {
         let object = candidate.object;
         let parts = [
@@ -113,7 +113,7 @@ fn bytes_of_texts(texts: &[String]) -> usize {
     size_of_val(texts) + texts.iter().map(String::len).sum::<usize>()
 }
 
-impl Target {
+impl IgnoreTarget {
     /// Reads a kustomize-style target, which has anchored regular expressions and selector strings.
     fn selected(target: Node<'_>) -> Option<Self> {
         let mut expressions = [const { None }; 5];
@@ -126,16 +126,13 @@ impl Target {
         }
         let labels = Selector::parse(&target.get("labelSelector").text())?;
         let annotations = Selector::parse(&target.get("annotationSelector").text())?;
-        Some(Self::Selected(Box::new(Selection {
+        Some(Self::Selected(Box::new(SelectorTarget {
             expressions,
             labels,
             annotations,
         })))
     }
 
-    pub fn matches(&self, object: &ObjectRef, version: &str, metadata: Node<'_>) -> bool {
-        self.matches_within(&Candidate::new(object, version, metadata), &Work::default())
-    }
 
     /// Like [`Self::matches`], but a regular expression matches nothing once `work` is used up.
     pub(crate) fn matches_within(&self, candidate: &Candidate<'_>, work: &Work) -> bool {
@@ -205,7 +202,7 @@ impl Ignores {
         let mut ignores = Self::default();
         let mut rules = rules.items();
         for rule in rules.by_ref().take(MAX_PATTERNS) {
-            match Target::selected(rule.get("target")) {
+            match IgnoreTarget::selected(rule.get("target")) {
                 Some(target) => ignores.add(target, rule.get("paths"), Node::ABSENT, Node::ABSENT),
                 None => ignores.report(rule.get("target").raw()),
             }
@@ -220,7 +217,7 @@ impl Ignores {
     /// exceeds a limit, is reported as unsupported.
     pub(super) fn add(
         &mut self,
-        target: Target,
+        target: IgnoreTarget,
         pointers: Node<'_>,
         jq_paths: Node<'_>,
         field_managers: Node<'_>,
@@ -233,7 +230,12 @@ impl Ignores {
     }
 
     /// Like [`Self::add`], with a limit on the memory of all the rules.
-    pub(super) fn add_within(&mut self, max_bytes: usize, target: Target, lists: [Node<'_>; 3]) {
+    pub(super) fn add_within(
+        &mut self,
+        max_bytes: usize,
+        target: IgnoreTarget,
+        lists: [Node<'_>; 3],
+    ) {
         let [pointers, jq_paths, field_managers] = lists;
         let Some(first) = lists.into_iter().flat_map(Node::items).next() else {
             return;
@@ -274,7 +276,11 @@ impl Ignores {
         self.keep(rule);
     }
 
-    pub(super) fn add_patterns(&mut self, target: Target, patterns: impl Iterator<Item = Pattern>) {
+    pub(super) fn add_patterns(
+        &mut self,
+        target: IgnoreTarget,
+        patterns: impl Iterator<Item = Pattern>,
+    ) {
         let mut rule = IgnoreRule {
             target,
             patterns: Vec::new(),

@@ -10,7 +10,7 @@ use crate::k8s::object::ObjectRef;
 #[derive(Default)]
 pub(crate) struct Live(pub HashMap<ObjectRef, Value>);
 
-/// The core needs this object. The shell reads it, and runs the core again.
+/// The core needs this object. The caller reads it, and runs the core again.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Unread(pub Box<ObjectRef>);
 

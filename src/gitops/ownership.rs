@@ -14,9 +14,9 @@ mod members;
 pub(crate) use self::areas::Area;
 pub(crate) use self::chain::{Answer, ChainEnd, OwnerState, answer};
 pub(crate) use self::claim::{Check, CheckedClaim, Claim, Inheritance, Subject};
-pub(crate) use self::evidence::{Access, Evidence, State, Viewer};
+pub(crate) use self::evidence::{Access, Evidence, OwnershipState, Viewer};
 pub(crate) use self::index::{Gap, GapReason, Index, Lineage, Manager};
-pub(crate) use self::members::{Entry, ListState, MemberList, Role, Spelling, Unreadable};
+pub(crate) use self::members::{ListState, MemberEntry, MemberList, Role, Spelling, Unreadable};
 
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,7 @@ use crate::k8s::selector::Labels;
     clippy::struct_excessive_bools,
     reason = "these facts are independent of each other"
 )]
-pub struct Profile {
+pub(crate) struct Profile {
     /// Suspended, or told to skip reconciling.
     pub paused: bool,
     pub cascade: Cascade,
@@ -21,7 +21,7 @@ pub struct Profile {
     pub ignores: Ignores,
     pub place: Place,
     /// Says more than `place`, for a chart that is given values.
-    pub chart_values: Option<Box<ChartValues>>,
+    pub chart_values: Option<Box<ValuesPlaces>>,
     /// The file that defines the manager itself, where kustomize noted it.
     pub origin: Option<String>,
     /// The [`Fact::Project`] that it belongs to.
@@ -38,7 +38,7 @@ pub struct Profile {
 
 /// A Namespace that the manager creates, although it does not list it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct CreatedNamespace {
+pub(crate) struct CreatedNamespace {
     pub name: String,
     /// The keys of the labels that the manager keeps on it.
     pub labels: Vec<String>,
@@ -68,7 +68,7 @@ impl Profile {
 
 /// What deleting the manager does to its members.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Cascade {
+pub(crate) enum Cascade {
     #[default]
     Orphans,
     Deletes,
@@ -77,7 +77,7 @@ pub enum Cascade {
 
 /// When a hand edit to a field that Git declares is undone.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Healing {
+pub(crate) enum Healing {
     SelfHeal,
     AtOnce,
     #[default]
@@ -91,7 +91,7 @@ pub enum Healing {
 
 /// The identity with which the manager writes its members.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Identity {
+pub(crate) enum Identity {
     #[default]
     Controller,
     /// A service account in the manager's namespace. An empty name means the controller's default account, if it has
@@ -103,7 +103,7 @@ pub enum Identity {
 
 /// Where a manager's members are defined, and so where a change to them belongs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub enum Place {
+pub(crate) enum Place {
     #[default]
     Unknown,
     Repositories(Vec<Repository>),
@@ -121,7 +121,7 @@ pub enum Place {
 
 /// Where the values of a manager's charts are kept.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct ChartValues {
+pub(crate) struct ValuesPlaces {
     /// The values files, with the one that wins first, and then the manager's sources that are not charts.
     pub(crate) places: Vec<Place>,
     /// The folders of the charts that are in Git.
@@ -131,7 +131,7 @@ pub struct ChartValues {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Repository {
+pub(crate) struct Repository {
     url: String,
     pub path: String,
     pub revision: String,
@@ -141,7 +141,7 @@ pub struct Repository {
 
 impl Repository {
     /// Removes credentials and the query from `url` straight away, so that no later code can show them.
-    pub fn new(url: &str, path: &str, revision: &str) -> Self {
+    pub(crate) fn new(url: &str, path: &str, revision: &str) -> Self {
         Self {
             url: without_secrets(url),
             path: path.into(),
@@ -150,11 +150,11 @@ impl Repository {
         }
     }
 
-    pub fn url(&self) -> &str {
+    pub(crate) fn url(&self) -> &str {
         &self.url
     }
 
-    pub fn under(&self, path: &str) -> Self {
+    pub(crate) fn under(&self, path: &str) -> Self {
         Self {
             path: path.into(),
             is_file: false,

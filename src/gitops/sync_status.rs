@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::k8s::json::Node;
 use crate::k8s::object::ObjectRef;
 
-pub(crate) struct Progress {
+pub(crate) struct SyncStatus {
     /// Whether Argo CD's last comparison worked.
     has_compared: bool,
     /// The members that Argo CD does not call Synced.
@@ -16,7 +16,7 @@ pub(crate) struct Progress {
     latest_revision: Option<Timestamp>,
 }
 
-impl Progress {
+impl SyncStatus {
     pub(crate) fn read(manager: Node<'_>) -> Self {
         let status = manager.get("status");
         let differing = status

@@ -15,10 +15,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use self::admin::Metrics;
+use self::admin::ControllerMetrics;
 use self::lease::Lease;
 use crate::api::unlock::Resource;
-use crate::cluster::own_resources::{Incidents, apis};
+use crate::cluster::own_resources::{OwnResources, apis};
 use crate::cluster::{ApiError, Cluster, Query, Watch};
 use crate::gitops::live::Live;
 use crate::k8s::api_resources::ApiKind;
@@ -39,7 +39,7 @@ pub(crate) struct Controller {
     pub reflector: Arc<Reflector>,
     pub health: Arc<Health>,
     pub lease: Arc<Lease>,
-    pub metrics: Metrics,
+    pub metrics: ControllerMetrics,
     /// Set once the API server has dropped `automated.enabled` from an Application, as it does before Argo CD 3.1.
     pub lacks_auto_sync_switch: AtomicBool,
 }
@@ -59,7 +59,7 @@ impl Controller {
     async fn run(self: Arc<Self>, changed: Arc<Notify>) {
         loop {
             if !self.lease.is_held() || !self.health.awaited().is_empty() {
-                self.metrics.observe(&Incidents::default(), |_| false);
+                self.metrics.observe(&OwnResources::default(), |_| false);
                 tokio::time::sleep(HURRIED).await;
                 continue;
             }
@@ -83,7 +83,7 @@ impl Controller {
 
     /// One incident's error does not hold up the others. Returns how soon the next pass is due.
     async fn pass(&self) -> Result<Duration, ApiError> {
-        let incidents = Incidents::read(&self.cluster, "").await?;
+        let incidents = OwnResources::read(&self.cluster, "").await?;
         // A pause that could not be listed would look ended, and its manager would be resumed.
         if let Some(error) = incidents.forbidden {
             return Err(error);

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::sync_evidence::{Comparison, Likeness};
+use super::sync_evidence::{Likeness, ManagersVerdict};
 use crate::api::pause::{Outcome, Pause, PauseStatus, Phase};
 
 /// A manager hears of its pause through a watch, and may begin one more sync before that.
@@ -18,13 +18,13 @@ const MAX_CHECKING_TIME: SignedDuration = SignedDuration::from_secs(30);
 pub(crate) struct Sighting {
     pub now: Timestamp,
     pub is_unlock_open: bool,
-    /// Whether any switch is ours. If none is, there is nothing to resume.
+    /// Whether any pause field is ours. If none is, there is nothing to resume.
     pub holds_anything: bool,
-    /// Whether a switch had to be written just now.
+    /// Whether a pause field had to be written just now.
     pub has_switched: bool,
     pub was_resumed_by_hand: bool,
     pub is_applying: bool,
-    pub comparison: Comparison,
+    pub comparison: ManagersVerdict,
     /// Whether the commit that `spec.resume` names has reached every manager.
     pub has_commit_arrived: bool,
 }
@@ -191,7 +191,7 @@ fn after_the_unlock(status: &PauseStatus, seen: &Sighting, commit: Option<&str>)
     status.enter(Phase::Outlasting, cause, now)
 }
 
-fn found_same(status: &PauseStatus, comparison: &Comparison, now: Timestamp) -> PauseStatus {
+fn found_same(status: &PauseStatus, comparison: &ManagersVerdict, now: Timestamp) -> PauseStatus {
     match &status.differed_from {
         None => status.resume(
             Outcome::Unknown,

@@ -23,7 +23,7 @@ pub(crate) enum Likeness {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Comparison {
+pub(crate) struct ManagersVerdict {
     pub likeness: Likeness,
     /// When the least recent of the Applications last read Git.
     pub time: Option<Timestamp>,
@@ -42,7 +42,7 @@ pub(crate) fn compared_at(application: &Value) -> Timestamp {
     time.and_then(|time| time.parse().ok()).unwrap_or_default()
 }
 
-impl Comparison {
+impl ManagersVerdict {
     /// `is_covered` is asked about a member and its manager.
     pub(crate) fn of<'a>(
         managers: impl IntoIterator<Item = (&'a ObjectRef, &'a Value)>,
@@ -85,7 +85,7 @@ impl Comparison {
 }
 
 /// How far one manager has come with its source.
-struct Progress {
+struct CommitProgress {
     /// The repository and the branch.
     source: Value,
     has_fetched: bool,
@@ -97,7 +97,7 @@ fn progress(
     live: &Live,
     manager: &ObjectRef,
     commit: &str,
-) -> Result<Option<Progress>, Unread> {
+) -> Result<Option<CommitProgress>, Unread> {
     let object = live.get(manager)?;
     let (spec, status) = (&object["spec"], &object["status"]);
     if manager.is(APPLICATION) {
@@ -105,7 +105,7 @@ fn progress(
         let has_fetched = has_commit(&status["sync"]);
         let operation = &status["operationState"];
         let has_synced = operation["phase"] == "Succeeded" && has_commit(&operation["syncResult"]);
-        return Ok(Some(Progress {
+        return Ok(Some(CommitProgress {
             source: json!([spec["source"]["repoURL"], spec["source"]["targetRevision"]]),
             has_fetched,
             has_applied: has_fetched && (status["sync"]["status"] == "Synced" || has_synced),
@@ -122,7 +122,7 @@ fn progress(
     };
     let source = live.get(&cache.origin_of(&source).0)?;
     let names_commit = |value: &Value| value.to_string().contains(commit);
-    Ok(Some(Progress {
+    Ok(Some(CommitProgress {
         source: json!([source["spec"]["url"], source["spec"]["ref"]]),
         has_fetched: names_commit(&source["status"]["artifact"]),
         has_applied: !manager.is(KUSTOMIZATION)

@@ -2,7 +2,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::pause_state::{self, Sighting};
-use super::sync_evidence::{Comparison, Likeness};
+use super::sync_evidence::{Likeness, ManagersVerdict};
 use crate::api::pause::{Outcome, Pause, Phase};
 use crate::gitops::cache::dump::Dump;
 use crate::gitops::live::Live;
@@ -46,7 +46,7 @@ fn plan(objects: &[Value], has_auto_sync_switch: bool) -> String {
     let holds: Vec<_> = plan
         .holds
         .iter()
-        .map(|hold| format!("{}:{:?}", hold.object.name, hold.switch))
+        .map(|hold| format!("{}:{:?}", hold.object.name, hold.pause_field))
         .collect();
     holds.join(" ")
 }
@@ -150,12 +150,12 @@ fn any_order_of_holds_and_releases_pauses_while_one_is_left_and_ends_as_it_began
     ];
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..500 {
-        let (switch, spec) = random.choice(&starts).unwrap().clone();
+        let (pause_field, spec) = random.choice(&starts).unwrap().clone();
         let start = json!({"metadata": {"resourceVersion": "1", "annotations": {}}, "spec": spec});
         let holders = [("1", "a"), ("2", "a"), ("3", "b")].map(|(pause, application)| Holder {
             pause: pause.into(),
             manager: APPLICATION.named("argocd", application),
-            application: (switch == PauseField::Windows).then(|| application.into()),
+            application: (pause_field == PauseField::Windows).then(|| application.into()),
         });
         let (mut object, mut is_holding) = (start.clone(), [false; 3]);
         let steps: Vec<_> = (0..8).map(|_| (random.usize(..3), random.bool())).collect();
@@ -165,9 +165,9 @@ fn any_order_of_holds_and_releases_pauses_while_one_is_left_and_ends_as_it_began
         {
             let patch_for = |object: &Value| {
                 if holds {
-                    switch.hold(object, &holders[at], false)
+                    pause_field.hold(object, &holders[at], false)
                 } else {
-                    switch.release(object, |holder| *holder == holders[at])
+                    pause_field.release(object, |holder| *holder == holders[at])
                 }
             };
             if let Some(patch) = patch_for(&object) {
@@ -180,7 +180,7 @@ fn any_order_of_holds_and_releases_pauses_while_one_is_left_and_ends_as_it_began
                     is_holding[other] && holders[other].application == holder.application
                 });
                 assert_eq!(
-                    switch.is_on(&object, holder.application.as_deref()),
+                    pause_field.is_on(&object, holder.application.as_deref()),
                     is_wanted,
                     "{object}"
                 );
@@ -275,7 +275,7 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
         let origin = json!({"name": "u", "uid": "u", "target": "", "from": closed, "until": closed, "spec": spec});
         let object = json!({"spec": {"unlock": origin}, "status": {"phase": phase, "since": closed, "differedFrom": differed_from}});
         let pause = Pause::read(Document::from_value(&object).root()).unwrap();
-        let comparison = Comparison {
+        let comparison = ManagersVerdict {
             likeness,
             time: Some(after(compared)),
             revisions: vec!["abc".into()],

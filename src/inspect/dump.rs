@@ -1,6 +1,5 @@
 //! Reads the files of `--from`, which stand in for a cluster.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -94,5 +93,27 @@ pub(crate) fn find_object(
             bail!("{kind}/{name} not found in the dump in namespace {namespace}")
         }
         None => bail!("{kind}/{name} not found in the dump"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_in_several_namespaces_means_the_default_one_or_needs_a_choice() {
+        let find = |namespaces: &[&str], wanted| {
+            let mut dump = Dump::new(Settings::default());
+            for namespace in namespaces {
+                dump.add(&format!("{{apiVersion: v1, kind: Secret, metadata: {{name: a, namespace: {namespace}}}}}")).unwrap();
+            }
+            find_object(&dump, "secret", "a", wanted)
+                .map_or_else(|error| error.to_string(), |object| object.namespace)
+        };
+        assert_eq!(find(&["shop"], None), "shop");
+        assert_eq!(find(&["shop", "default"], None), "default");
+        assert_eq!(find(&["shop", "blog"], Some("blog")), "blog");
+        assert!(find(&["shop", "blog"], None).contains("choose one with -n"));
+        assert!(find(&["shop"], Some("blog")).contains("not found in the dump in namespace blog"));
     }
 }

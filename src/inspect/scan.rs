@@ -10,10 +10,9 @@ use serde::Serialize;
 
 use crate::decision::{Evaluator, Reason};
 use crate::fields::managed::{self, Ownership};
-use crate::gitops::Manager;
 use crate::gitops::cache::Cache;
-use crate::gitops::helm;
-use crate::gitops::ownership::{Answer, Check, CheckedClaim, Gap, ListState, State};
+use crate::gitops::ownership::{Answer, Check, CheckedClaim, Gap, ListState, OwnershipState};
+use crate::gitops::{Manager, helm};
 use crate::k8s::admission::User;
 use crate::k8s::json::Node;
 use crate::k8s::object::ObjectRef;
@@ -36,9 +35,9 @@ pub(crate) enum Problem {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub(crate) struct Row {
+pub(crate) struct ScanRow {
     pub object: ObjectRef,
-    pub state: State,
+    pub state: OwnershipState,
     pub manager: Option<ObjectRef>,
     pub via: Option<ObjectRef>,
     /// What deny mode would do about a person's edit.
@@ -50,7 +49,7 @@ pub(crate) struct Row {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Counts {
+pub(crate) struct ObjectCounts {
     pub objects: u64,
     /// Those whose edit deny mode would stop.
     pub guarded: u64,
@@ -65,11 +64,11 @@ pub(crate) struct UnreadableManager {
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct ScanSummary {
     #[serde(flatten)]
-    pub total: Counts,
+    pub total: ObjectCounts,
     pub unguardable: u64,
-    pub states: BTreeMap<State, Counts>,
-    pub managers: BTreeMap<String, Counts>,
-    pub namespaces: BTreeMap<String, Counts>,
+    pub states: BTreeMap<OwnershipState, ObjectCounts>,
+    pub managers: BTreeMap<String, ObjectCounts>,
+    pub namespaces: BTreeMap<String, ObjectCounts>,
     pub problems: BTreeMap<Problem, u64>,
     pub unreadable: Vec<UnreadableManager>,
     pub suspended: Vec<ObjectRef>,
@@ -153,8 +152,8 @@ fn ownership_problem(answer: &Answer, cache: &Cache) -> Option<(Problem, String)
         .iter()
         .filter(|checked| !checked.weak && checked.claim.recording);
     match answer.state {
-        State::Shared => Some((Problem::Shared, format!("listed by {listers}"))),
-        State::Disagree => {
+        OwnershipState::Shared => Some((Problem::Shared, format!("listed by {listers}"))),
+        OwnershipState::Disagree => {
             let others = claims.filter(|checked| checked.check != Check::Recorded);
             let others: Vec<_> = others
                 .map(|checked| checked.claim.manager.clone())
@@ -164,7 +163,7 @@ fn ownership_problem(answer: &Answer, cache: &Cache) -> Option<(Problem, String)
                 format!("listed by {listers}, claims {}", names(&others)),
             ))
         }
-        State::Claimed => {
+        OwnershipState::Claimed => {
             let cause = claims.find_map(|claim| orphan_cause(claim, answer, cache))?;
             Some((Problem::Orphan, cause))
         }
@@ -172,10 +171,13 @@ fn ownership_problem(answer: &Answer, cache: &Cache) -> Option<(Problem, String)
     }
 }
 
-fn is_listed(state: State) -> bool {
+fn is_listed(state: OwnershipState) -> bool {
     match state {
-        State::Shared | State::Disagree | State::Agree | State::Listed => true,
-        State::Claimed | State::Unknown | State::None => false,
+        OwnershipState::Shared
+        | OwnershipState::Disagree
+        | OwnershipState::Agree
+        | OwnershipState::Listed => true,
+        OwnershipState::Claimed | OwnershipState::Unknown | OwnershipState::None => false,
     }
 }
 
@@ -208,7 +210,7 @@ fn managers_concerning<'a>(cache: &'a Cache, namespace: &str) -> BTreeSet<&'a Ob
     concerned
 }
 
-impl Row {
+impl ScanRow {
     pub(crate) fn evaluate(evaluator: Evaluator<'_>, answer: &Answer, metadata: Node<'_>) -> Self {
         let mut problems = BTreeMap::from_iter(ownership_problem(answer, evaluator.cache));
         if !answer.direct.recorders.is_empty() {
@@ -237,7 +239,7 @@ impl Row {
 }
 
 impl ScanSummary {
-    pub(crate) fn add(&mut self, row: &Row) {
+    pub(crate) fn add(&mut self, row: &ScanRow) {
         let manager = row
             .manager
             .as_ref()

@@ -11,14 +11,14 @@ use self::incidents::OpenIncidents;
 use crate::cluster::Connector;
 use crate::cluster::installation::{DEFAULT_NAMESPACE, installed_namespace};
 use crate::incident::controller::lease;
-use crate::runtime::health::{Component, Condition, Hint, Status};
+use crate::runtime::health::{Component, Condition, Hint, ReplicaStatus};
 use crate::runtime::http;
 use crate::webhook::replica::status_map::{self, PostedStatus};
 
 #[derive(Serialize)]
 pub(crate) struct InstallationStatus {
     pub state: Condition,
-    replicas: Vec<Status>,
+    replicas: Vec<ReplicaStatus>,
     /// What is wrong with the replicas as a whole.
     installation: Vec<Component>,
     hints: Vec<Hint>,
@@ -33,7 +33,7 @@ impl InstallationStatus {
     }
 
     /// An installation is as healthy as its worst part, and down if it has no replica.
-    fn new(replicas: Vec<Status>, installation: Vec<Component>, hints: Vec<Hint>) -> Self {
+    fn new(replicas: Vec<ReplicaStatus>, installation: Vec<Component>, hints: Vec<Hint>) -> Self {
         let of_replicas = Condition::worst(replicas.iter().map(|replica| replica.state));
         let states = installation.iter().map(|component| component.state);
         let state = Condition::worst(states.chain([of_replicas.unwrap_or(Condition::Down)]));
@@ -92,17 +92,33 @@ pub(crate) async fn from_cluster(connector: &Connector) -> anyhow::Result<Instal
 }
 
 /// A replica that has stopped reporting counts as down, whatever it posted last.
-fn current_status(posted: PostedStatus) -> Status {
+fn current_status(posted: PostedStatus) -> ReplicaStatus {
     if !posted.is_silent() {
         return posted.status;
     }
     let message = format!("it has not reported since {:.0}", posted.time);
     let fix = "look at its Pod; if that is gone, this entry clears itself";
-    Status {
+    ReplicaStatus {
         state: Condition::Down,
         ready: false,
         components: vec![Component::down("replica", message, fix)],
         hints: Vec::new(),
         ..posted.status
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_installation_without_a_replica_is_down_however_healthy_the_rest_is() {
+        let status = InstallationStatus::new(
+            Vec::new(),
+            vec![Component::up("policies", "alike")],
+            Vec::new(),
+        );
+        assert_eq!(status.state, Condition::Down);
+        assert!(status.text().contains("no replica has reported"));
     }
 }

@@ -181,11 +181,11 @@ impl<'a> Review<'a> {
 impl<'a> Request<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, ReviewError> {
         #[derive(Deserialize)]
-        struct Envelope<'a> {
+        struct ReviewEnvelope<'a> {
             #[serde(borrow)]
             request: Request<'a>,
         }
-        serde_json::from_slice::<Envelope<'_>>(body)
+        serde_json::from_slice::<ReviewEnvelope<'_>>(body)
             .map(|review| review.request)
             .map_err(|error| ReviewError::from_serde(&error))
     }
@@ -230,7 +230,7 @@ pub struct Response<'a> {
     uid: &'a str,
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Status>,
+    status: Option<DenialStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -238,7 +238,7 @@ pub struct Response<'a> {
 }
 
 #[derive(Debug, Serialize)]
-struct Status {
+struct DenialStatus {
     code: u16,
     reason: &'static str,
     message: String,
@@ -257,7 +257,7 @@ impl<'a> Response<'a> {
     pub fn deny(uid: &'a str, message: String) -> Self {
         Self {
             uid,
-            status: Some(Status {
+            status: Some(DenialStatus {
                 code: 403,
                 reason: "Forbidden",
                 message,
@@ -269,12 +269,12 @@ impl<'a> Response<'a> {
     pub fn to_body(&self) -> Vec<u8> {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
-        struct Envelope<'a> {
+        struct ReviewEnvelope<'a> {
             api_version: &'static str,
             kind: &'static str,
             response: &'a Response<'a>,
         }
-        let review = Envelope {
+        let review = ReviewEnvelope {
             api_version: "admission.k8s.io/v1",
             kind: "AdmissionReview",
             response: self,

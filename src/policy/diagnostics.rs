@@ -15,9 +15,9 @@ use crate::k8s::yaml::YamlError;
 /// The parts of a policy that hold names. To read them is to check their spelling.
 #[derive(Default, Deserialize)]
 struct Names {
-    rules: Option<Vec<Spanned<Entry>>>,
-    ignore: Option<Vec<Spanned<Entry>>>,
-    operations: Option<Vec<Spanned<Entry>>>,
+    rules: Option<Vec<Spanned<CheckedEntry>>>,
+    ignore: Option<Vec<Spanned<CheckedEntry>>>,
+    operations: Option<Vec<Spanned<CheckedEntry>>>,
     #[serde(rename = "actors")]
     _actors: Option<BTreeMap<String, Vec<WellSpelled<ActorGlob>>>>,
     #[serde(rename = "flux")]
@@ -28,7 +28,7 @@ struct Names {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct CheckedEntry {
     paths: Vec<Spanned<WellSpelled<FieldPath>>>,
     #[serde(rename = "namespaces")]
     _namespaces: Vec<WellSpelled<NamespaceGlob>>,

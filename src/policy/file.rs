@@ -1,6 +1,5 @@
 //! Loads the policy from its file.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::{Hub, MAX_FILE_BYTES, Policy, PolicyError};
@@ -22,7 +21,7 @@ pub(crate) struct LoadedPolicy {
     pub settings: Settings,
     pub digest: String,
     /// The first entry that can never match. The rest of the policy works.
-    pub mistake: Option<PolicyError>,
+    pub diagnostic: Option<PolicyError>,
     /// The folder of the policy's file, if it came from a file.
     pub folder: Option<PathBuf>,
 }
@@ -32,7 +31,7 @@ impl LoadedPolicy {
         let policy = Policy::parse(text)?;
         Ok(Self {
             settings: policy.settings(),
-            mistake: policy.check_entries(text).err(),
+            diagnostic: policy.check_entries(text).err(),
             policy,
             digest: sha256(text.as_bytes()),
             folder: None,
@@ -46,8 +45,8 @@ impl LoadedPolicy {
     /// Like [`Self::read`], but also refuses an entry that can never match.
     pub(crate) fn read_strictly(path: &Path) -> Result<Self, LoadError> {
         let mut loaded = Self::read(path)?;
-        match loaded.mistake.take() {
-            Some(mistake) => Err(mistake.into()),
+        match loaded.diagnostic.take() {
+            Some(diagnostic) => Err(diagnostic.into()),
             None => Ok(loaded),
         }
     }

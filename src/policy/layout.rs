@@ -88,7 +88,7 @@ fn is_like_the_policy_key(key: &str) -> bool {
 
 #[derive(Deserialize)]
 #[serde(bound = "T: DeserializeOwned + Default")]
-struct ChartValues<T> {
+struct ValuesFile<T> {
     #[serde(default, deserialize_with = "or_default")]
     policy: T,
 }
@@ -114,7 +114,7 @@ impl Layout {
     pub(super) fn read<T: DeserializeOwned + Default>(self, text: &str) -> Result<T, PolicyError> {
         match self {
             Self::Policy => only_document(text),
-            Self::ChartValues => Ok(only_document::<ChartValues<T>>(text)?.policy),
+            Self::ChartValues => Ok(only_document::<ValuesFile<T>>(text)?.policy),
         }
     }
 }

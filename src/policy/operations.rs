@@ -12,13 +12,13 @@ const TABLE: &str = include_str!("operations.yaml");
 /// A test checks that the table is valid.
 static BUILT_IN: LazyLock<Vec<Ignore>> = LazyLock::new(|| {
     #[derive(Deserialize)]
-    struct Row {
+    struct OperationRow {
         #[serde(default)]
         kinds: Vec<super::KindPattern>,
         paths: Vec<super::FieldPath>,
     }
-    let rows = yaml::documents::<Vec<Row>>(TABLE).unwrap_or_default();
-    let rule = |Row { kinds, paths }| Ignore {
+    let rows = yaml::documents::<Vec<OperationRow>>(TABLE).unwrap_or_default();
+    let rule = |OperationRow { kinds, paths }| Ignore {
         kinds,
         namespaces: Vec::new(),
         paths,

@@ -56,7 +56,7 @@ pub(crate) struct Hint {
 
 /// The body of `/status`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Status {
+pub(crate) struct ReplicaStatus {
     pub replica: String,
     pub version: String,
     /// The worst of the components.
@@ -105,10 +105,10 @@ impl Component {
 }
 
 #[derive(Default)]
-pub(crate) struct Health(Mutex<Board>);
+pub(crate) struct Health(Mutex<ComponentStates>);
 
 #[derive(Default)]
-struct Board {
+struct ComponentStates {
     components: BTreeMap<String, Component>,
     /// The components that readiness waits for. A component that fails later does not make the replica unready,
     /// because a replica that knows little still decides better than no replica.
@@ -117,7 +117,7 @@ struct Board {
     is_quiet: bool,
 }
 
-impl Board {
+impl ComponentStates {
     fn post(&mut self, component: Component) -> Option<Condition> {
         if !self.is_quiet {
             log_change(self.components.get(&component.name), &component);
@@ -130,9 +130,9 @@ impl Board {
 impl Health {
     /// Returns a `Health` that logs nothing, for components that are summed up and reported elsewhere.
     pub(crate) fn quiet() -> Self {
-        Self(Mutex::new(Board {
+        Self(Mutex::new(ComponentStates {
             is_quiet: true,
-            ..Board::default()
+            ..ComponentStates::default()
         }))
     }
 

@@ -14,18 +14,18 @@ const MAX_QUEUED_BYTES: usize = 1 << 20;
 /// Takes lines without ever waiting for the output. Those that find the queue full are dropped and counted.
 #[derive(Default)]
 pub(crate) struct LogQueue {
-    backlog: Mutex<Backlog>,
+    backlog: Mutex<QueuedLines>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct Backlog {
+struct QueuedLines {
     lines: Vec<u8>,
     dropped: u64,
     is_being_written: bool,
 }
 
-impl Backlog {
+impl QueuedLines {
     fn is_empty(&self) -> bool {
         self.lines.is_empty() && self.dropped == 0
     }
@@ -48,7 +48,7 @@ impl LogQueue {
     }
 
     /// Marks what was taken before as written, and waits for more.
-    fn take(&self) -> Backlog {
+    fn take(&self) -> QueuedLines {
         let mut backlog = self.backlog.lock();
         backlog.is_being_written = false;
         self.changed.notify_all();
@@ -61,13 +61,13 @@ impl LogQueue {
 
     /// Waits up to `timeout` until every line is out.
     pub(crate) fn drain(&self, timeout: Duration) {
-        let has_work = |backlog: &mut Backlog| backlog.is_being_written || !backlog.is_empty();
+        let has_work = |backlog: &mut QueuedLines| backlog.is_being_written || !backlog.is_empty();
         self.changed
             .wait_while_for(&mut self.backlog.lock(), has_work, timeout);
     }
 }
 
-fn write_out(backlog: &Backlog, output: &mut impl Write) -> std::io::Result<()> {
+fn write_out(backlog: &QueuedLines, output: &mut impl Write) -> std::io::Result<()> {
     // One write for each line keeps it whole where another process shares the output.
     for line in backlog.lines.split_inclusive(|byte| *byte == b'\n') {
         output.write_all(line)?;

@@ -112,12 +112,12 @@ impl PolicyFile {
         let LoadedPolicy {
             policy,
             digest,
-            mistake,
+            diagnostic,
             ..
         } = &**self.current.load();
-        let remark = mistake.as_ref().map_or_else(String::new, |mistake| {
-            tracing::warn!(%mistake, "an entry of the policy has no effect");
-            format!("; an entry has no effect: {mistake}")
+        let remark = diagnostic.as_ref().map_or_else(String::new, |diagnostic| {
+            tracing::warn!(%diagnostic, "an entry of the policy has no effect");
+            format!("; an entry has no effect: {diagnostic}")
         });
         if let Some(journal) = &self.journal {
             journal.set_cluster(&policy.cluster);

@@ -14,7 +14,7 @@ use crate::runtime::health::Hint;
 const FORGOTTEN_AFTER: SignedDuration = SignedDuration::from_hours(24);
 const MAX_ACTORS: usize = 256;
 
-struct Seen {
+struct SeenActor {
     class: Class,
     client: Client,
     field_manager: String,
@@ -23,7 +23,7 @@ struct Seen {
 }
 
 #[derive(Default)]
-pub(crate) struct ActorHints(HashMap<String, Seen>);
+pub(crate) struct ActorHints(HashMap<String, SeenActor>);
 
 impl ActorHints {
     pub(crate) fn observe(&mut self, record: &DecisionRecord, now: Timestamp) {
@@ -45,7 +45,7 @@ impl ActorHints {
             let writes = self.0.get(username).map_or(0, |seen| seen.writes) + 1;
             self.0.insert(
                 username.clone(),
-                Seen {
+                SeenActor {
                     class,
                     client,
                     field_manager: field_manager.clone(),
@@ -69,7 +69,7 @@ impl ActorHints {
     }
 }
 
-impl Seen {
+impl SeenActor {
     fn hint(&self, username: &str) -> Option<Hint> {
         let class = crate::text::word(self.class);
         if self.client == Client::GitOpsController {

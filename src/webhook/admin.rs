@@ -14,7 +14,7 @@ use crate::audit::sidecar::sink_status::SinkStatuses;
 use crate::gitops::cache::Cache;
 use crate::gitops::ownership::ListState;
 use crate::runtime::admin::{OPEN_METRICS, gauge_value, liveness, readiness};
-use crate::runtime::health::{Component, Condition, Health, Hint, Status};
+use crate::runtime::health::{Component, Condition, Health, Hint, ReplicaStatus};
 use crate::runtime::tls::ServingCertificate;
 use crate::text::word;
 
@@ -78,10 +78,10 @@ impl Admin {
         SinkStatuses::read(&self.webhook.journal.folder())
     }
 
-    pub(crate) fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> ReplicaStatus {
         let components = self.components(self.sink_statuses().as_ref());
         let worst = Condition::worst(components.iter().map(|component| component.state));
-        Status {
+        ReplicaStatus {
             replica: host_name(),
             version: env!("CARGO_PKG_VERSION").into(),
             state: worst.unwrap_or(Condition::Up),

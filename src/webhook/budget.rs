@@ -30,7 +30,7 @@ pub(super) enum Lane {
     Slow,
 }
 
-pub(super) struct Budget {
+pub(super) struct TimeBudget {
     began: Instant,
     timeout: Duration,
     /// The time spent on judging so far, without the waits.
@@ -39,7 +39,7 @@ pub(super) struct Budget {
     abandoned: CancellationToken,
 }
 
-impl Budget {
+impl TimeBudget {
     pub(super) fn new(uri: &Uri, began: Instant, abandoned: CancellationToken) -> Self {
         let mut pairs = uri.query().unwrap_or_default().split('&');
         let stated = pairs.find_map(|pair| pair.strip_prefix("timeout=")?.parse::<Span>().ok());

@@ -3,18 +3,17 @@
 use jiff::Timestamp;
 
 use super::Webhook;
-use super::budget::{Budget, Lane};
-use super::metrics::{EnumLabel, Outcome};
+use super::budget::{Lane, TimeBudget};
+use super::metrics::{DecisionLabels, EnumLabel};
 use super::review::Context;
 use crate::audit::journal::new_id;
 use crate::audit::record::guidance::Guidance;
 use crate::audit::record::redact::Redaction;
 use crate::audit::record::{Body, DecisionRecord};
-use crate::decision::Judgement;
 use crate::decision::actor::Class;
 use crate::decision::message::Message;
 use crate::decision::message::advice::place_text;
-use crate::decision::{Advice, Decision, Edit, Evaluator};
+use crate::decision::{Advice, Decision, Edit, Evaluator, Judgement};
 use crate::fields::writers::is_kubectl;
 use crate::k8s::admission::{Request, Response};
 use crate::k8s::object::ObjectRef;
@@ -87,7 +86,7 @@ impl Webhook {
     }
 
     /// Records the decision, marked as late if the API server will not hear it.
-    fn record_in_time(&self, record: DecisionRecord, budget: &Budget) -> Option<String> {
+    fn record_in_time(&self, record: DecisionRecord, budget: &TimeBudget) -> Option<String> {
         if budget.is_late() {
             return self.record(record.into_late());
         }
@@ -103,7 +102,7 @@ impl Webhook {
     /// Returns the id of the decision's record in the journal, or `None` if the record could not be written. A repeat
     /// by automation is only counted, and gets the id of the first record.
     fn record(&self, record: DecisionRecord) -> Option<String> {
-        let outcome = Outcome {
+        let outcome = DecisionLabels {
             action: EnumLabel(record.action),
             verdict: EnumLabel(record.verdict),
             reason: EnumLabel(record.reason),

@@ -28,7 +28,7 @@ impl<T: serde::Serialize> prometheus_client::encoding::EncodeLabelValue for Enum
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
-pub(crate) struct Outcome {
+pub(crate) struct DecisionLabels {
     pub action: EnumLabel<Verdict>,
     pub verdict: EnumLabel<Verdict>,
     pub reason: EnumLabel<Reason>,
@@ -39,7 +39,7 @@ pub(crate) struct Metrics {
     registry: Arc<Registry>,
     pub review_seconds: Histogram,
     pub reviews: Counter,
-    pub decisions: Family<Outcome, Counter>,
+    pub decisions: Family<DecisionLabels, Counter>,
     pub refused: Family<[(&'static str, u16); 1], Counter>,
     pub over_budget: Counter,
     pub late: Counter,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use tokio::time::Instant;
 
-use super::budget::{Budget, Lane, Timer};
+use super::budget::{Lane, TimeBudget, Timer};
 use super::{Rejection, Webhook, body_limits};
 use crate::api::unlock::{Resource, Unlock};
 use crate::cluster::lookups::{Inquiry, Questions, Round};
@@ -27,7 +27,7 @@ const MAX_FAST_VALUES: usize = 4096;
 const MAX_FAST_CHANGES: usize = 64;
 
 /// What a round came to.
-enum Progress {
+enum RoundResult {
     /// The actor is a manager or the control plane, so nothing was judged.
     Passed(Vec<u8>),
     Judged(Vec<u8>),
@@ -38,7 +38,7 @@ enum Progress {
 /// What one round has to go on, beside the request.
 pub(super) struct Context<'a> {
     pub loaded: &'a LoadedPolicy,
-    pub budget: &'a Budget,
+    pub budget: &'a TimeBudget,
     pub round: Round<'a>,
     pub lane: Lane,
     timer: Timer,
@@ -77,7 +77,7 @@ impl Webhook {
     pub(super) async fn review(
         &self,
         body: &[u8],
-        mut budget: Budget,
+        mut budget: TimeBudget,
     ) -> Result<Vec<u8>, Rejection> {
         let mut lane = Lane::Fast;
         if body_limits::is_large(body) {
@@ -103,15 +103,15 @@ impl Webhook {
             };
             drop(turn);
             match progress? {
-                Progress::Passed(answer) => return Ok(answer),
-                Progress::Judged(answer) => {
+                RoundResult::Passed(answer) => return Ok(answer),
+                RoundResult::Judged(answer) => {
                     self.metrics
                         .review_seconds
                         .observe(budget.elapsed().as_secs_f64());
                     return Ok(answer);
                 }
-                Progress::NeedsSlowLane => lane = Lane::Slow,
-                Progress::Asks(questions, user) => {
+                RoundResult::NeedsSlowLane => lane = Lane::Slow,
+                RoundResult::Asks(questions, user) => {
                     budget.spend(began.elapsed());
                     let catalog = Arc::clone(&self.reflector.cache().catalog);
                     let deadline = budget.lookup_deadline();
@@ -137,13 +137,13 @@ impl Webhook {
         body: &[u8],
         loaded: &LoadedPolicy,
         inquiry: &Inquiry,
-        budget: &Budget,
+        budget: &TimeBudget,
         lane: Lane,
-    ) -> Result<Progress, Rejection> {
+    ) -> Result<RoundResult, Rejection> {
         let review = Review::new(body)?;
         let request = review.request()?;
         if self.passes(&request, is_kubectl(request.field_manager())) {
-            return Ok(Progress::Passed(Response::allow(&request.uid).to_body()));
+            return Ok(RoundResult::Passed(Response::allow(&request.uid).to_body()));
         }
         let objects = review.objects().map_err(|error| Rejection {
             status: StatusCode::PAYLOAD_TOO_LARGE,
@@ -151,7 +151,7 @@ impl Webhook {
         })?;
         let values: usize = objects.iter().map(|object| object.value_count()).sum();
         if lane == Lane::Fast && values > MAX_FAST_VALUES {
-            return Ok(Progress::NeedsSlowLane);
+            return Ok(RoundResult::NeedsSlowLane);
         }
         let context = Context {
             loaded,
@@ -175,9 +175,9 @@ impl Webhook {
             }
         });
         Ok(match response {
-            Some(answer) => Progress::Judged(answer),
-            None if context.needs_slow_lane() => Progress::NeedsSlowLane,
-            None => Progress::Asks(context.round.into_questions(), request.user_info.clone()),
+            Some(answer) => RoundResult::Judged(answer),
+            None if context.needs_slow_lane() => RoundResult::NeedsSlowLane,
+            None => RoundResult::Asks(context.round.into_questions(), request.user_info.clone()),
         })
     }
 

@@ -134,7 +134,7 @@ async fn an_answer_after_the_calls_timeout_is_not_recorded_as_a_denial() {
     let replica = Replica::start(&scene).await;
     let uri = "/validate?timeout=3s".parse().unwrap();
     let began = Instant::now() - Duration::from_secs(3);
-    let budget = Budget::new(&uri, began, CancellationToken::new());
+    let budget = TimeBudget::new(&uri, began, CancellationToken::new());
     let body = body_of(&scene);
     assert!(
         replica

@@ -70,16 +70,16 @@ fn every_kind_of_manager_is_in_the_roles_and_in_the_manual() {
             .flat_map(|line| line.split(|c: char| !c.is_alphanumeric()))
             .any(|word| word == resource)
     };
-    for kind in handsoff::testing::KINDS {
-        let name = kind.kind().kind;
-        let resource = format!("{}s", kind.kind().kind.to_lowercase());
+    for (kind, reaches_other_clusters) in handsoff::testing::manager_kinds() {
+        let name = kind.kind;
+        let resource = format!("{}s", kind.kind.to_lowercase());
         assert!(
             names(&read("charts/handsoff/templates/rbac.yaml"), &resource),
             "{name}"
         );
         assert_eq!(
             names(&read("examples/hub-rbac.yaml"), &resource),
-            kind.reaches_other_clusters(),
+            reaches_other_clusters,
             "{name}"
         );
         assert!(

@@ -17,7 +17,7 @@ const MAX_FALSE_STARTS: usize = 8;
 const MAX_DEPTH: usize = 24;
 
 /// The sort of object that is looked for.
-pub(crate) struct Wanted {
+pub(crate) struct WantedJson {
     /// Whether a text may hold one, however it is quoted. Other text is not parsed.
     pub may_be_in: fn(&str) -> bool,
     pub is: fn(Node<'_>) -> bool,
@@ -25,7 +25,7 @@ pub(crate) struct Wanted {
     pub beginnings: &'static [&'static str],
 }
 
-impl Wanted {
+impl WantedJson {
     fn begins(&self, text: &str) -> bool {
         self.beginnings.iter().any(|start| text.starts_with(start))
     }
@@ -43,23 +43,23 @@ impl Wanted {
     }
 }
 
-pub(crate) enum Found<'a> {
+pub(crate) enum FoundJson<'a> {
     Object(Node<'a>),
     /// Text that begins like one but is incomplete, such as the line that a killed process was writing.
     Damaged,
 }
 
-type OnFound<'a> = dyn FnMut(Found<'_>) + 'a;
+type OnFound<'a> = dyn FnMut(FoundJson<'_>) + 'a;
 
 /// Takes the lines of one input, in order.
 pub(crate) struct Unwrapper {
-    wanted: &'static Wanted,
+    wanted: &'static WantedJson,
     documents: Documents,
     pieces: Pieces,
 }
 
 impl Unwrapper {
-    pub(crate) fn new(wanted: &'static Wanted) -> Self {
+    pub(crate) fn new(wanted: &'static WantedJson) -> Self {
         Self {
             wanted,
             documents: Documents::default(),
@@ -87,7 +87,7 @@ impl Unwrapper {
         let unfinished = self.documents.take();
         if !unfinished.is_empty() {
             self.search_text(&unfinished, 0, each);
-            each(Found::Damaged);
+            each(FoundJson::Damaged);
         }
         for text in self.pieces.take_all() {
             self.search_text(&text, 0, each);
@@ -138,7 +138,7 @@ impl Unwrapper {
                 rest = &candidate[1..];
                 false_starts += 1;
                 if self.wanted.begins(candidate) {
-                    each(Found::Damaged);
+                    each(FoundJson::Damaged);
                     follows_damage = true;
                 }
             }
@@ -148,7 +148,7 @@ impl Unwrapper {
             }
         }
         if false_starts > 0 && !follows_damage && self.wanted.is_quoted_in(text) {
-            each(Found::Damaged);
+            each(FoundJson::Damaged);
         }
     }
 
@@ -158,7 +158,7 @@ impl Unwrapper {
             return;
         }
         if node.is_object() && (self.wanted.is)(node) {
-            return each(Found::Object(node));
+            return each(FoundJson::Object(node));
         }
         let fields = node.entries().map(|(key, value)| (key.raw(), value));
         for (key, value) in fields.chain(node.items().map(|item| ("", item))) {

@@ -27,7 +27,7 @@ pub(super) struct Installation {
 }
 
 /// What is still to be read from one replica.
-struct Backlog<'a> {
+struct UnreadSegments<'a> {
     replica: &'a PodPort,
     segments: VecDeque<Segment>,
     /// Lines that have been fetched, each with its record's time.
@@ -70,7 +70,7 @@ impl Installation {
             for replica in &replicas {
                 let mut segments = self.unread_segments(replica)?;
                 segments.retain(|segment| segment.is_sidecars() == are_checkpoints);
-                backlogs.push(Backlog {
+                backlogs.push(UnreadSegments {
                     replica,
                     segments,
                     lines: VecDeque::new(),
@@ -158,7 +158,10 @@ impl Installation {
     }
 
     /// Merges the replicas' records by time.
-    fn earliest_line(&mut self, backlogs: &mut [Backlog<'_>]) -> anyhow::Result<Option<String>> {
+    fn earliest_line(
+        &mut self,
+        backlogs: &mut [UnreadSegments<'_>],
+    ) -> anyhow::Result<Option<String>> {
         for backlog in &mut *backlogs {
             while backlog.lines.is_empty() && !backlog.segments.is_empty() {
                 self.fetch_part(backlog)?;
@@ -173,7 +176,7 @@ impl Installation {
             .map(|(_, line)| line))
     }
 
-    fn fetch_part(&mut self, backlog: &mut Backlog<'_>) -> anyhow::Result<()> {
+    fn fetch_part(&mut self, backlog: &mut UnreadSegments<'_>) -> anyhow::Result<()> {
         let Some(segment) = backlog.segments.pop_front() else {
             return Ok(());
         };

@@ -133,3 +133,47 @@ fn escape_damage(line: &[u8]) -> Cow<'_, str> {
     }
     text.into()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_followed_file_gives_each_line_once_it_is_whole_also_after_a_byte_order_mark() {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let mut follower = Follower::default();
+        for (appended, expected) in [
+            ("\u{feff}one\ntw", "one\n"),
+            ("", ""),
+            ("o\nthree\n", "two\nthree\n"),
+            ("", ""),
+        ] {
+            file.write_all(appended.as_bytes()).unwrap();
+            let mut read = String::new();
+            follower
+                .read_new(file.path(), |line| {
+                    read += line;
+                    Ok(())
+                })
+                .unwrap();
+            assert_eq!(read, expected);
+        }
+    }
+
+    #[test]
+    fn gzipped_utf_16_is_read() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut packed = flate2::write::GzEncoder::new(&file, flate2::Compression::fast());
+        packed.write_all(b"\xff\xfea\0\n\0").unwrap();
+        packed.finish().unwrap();
+        let mut read = String::new();
+        read_file(file.path(), |line| {
+            read += line;
+            Ok(())
+        })
+        .unwrap();
+        assert_eq!(read, "a\n");
+    }
+}

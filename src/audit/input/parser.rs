@@ -2,7 +2,7 @@
 
 use indicatif::ProgressBar;
 
-use super::export::{Found, Unwrapper};
+use super::export::{FoundJson, Unwrapper};
 use crate::audit::record::parse::RECORDS;
 use crate::k8s::json::Node;
 use crate::text::output;
@@ -12,7 +12,7 @@ const RECORDS_PER_PROGRESS_UPDATE: u64 = 4096;
 pub(super) type OnRecord<'a> = dyn FnMut(Node<'_>) -> anyhow::Result<()> + 'a;
 
 pub(super) struct LineParser {
-    pub counts: Counts,
+    pub counts: LineCounts,
     pub progress: ProgressBar,
     unwrapper: Unwrapper,
     /// What the lines before the first record looked like.
@@ -20,21 +20,26 @@ pub(super) struct LineParser {
 }
 
 #[derive(Default)]
-pub(super) struct Counts {
+pub(super) struct LineCounts {
     pub records: u64,
     pub damaged_lines: u64,
 }
 
-impl Counts {
+impl LineCounts {
     /// Calls `each` with a record, unless an earlier call has failed.
-    fn add(&mut self, found: &Found<'_>, each: &mut OnRecord<'_>, result: &mut anyhow::Result<()>) {
+    fn add(
+        &mut self,
+        found: &FoundJson<'_>,
+        each: &mut OnRecord<'_>,
+        result: &mut anyhow::Result<()>,
+    ) {
         match found {
-            Found::Damaged => self.damaged_lines += 1,
-            Found::Object(record) if result.is_ok() => {
+            FoundJson::Damaged => self.damaged_lines += 1,
+            FoundJson::Object(record) if result.is_ok() => {
                 self.records += 1;
                 *result = each(*record);
             }
-            Found::Object(_) => {}
+            FoundJson::Object(_) => {}
         }
     }
 }
@@ -42,7 +47,7 @@ impl Counts {
 impl LineParser {
     pub(super) fn new() -> Self {
         Self {
-            counts: Counts::default(),
+            counts: LineCounts::default(),
             progress: output::progress("{spinner} {human_pos} records read"),
             unwrapper: Unwrapper::new(&RECORDS),
             likely_cause: None,

@@ -15,14 +15,14 @@ const CLOCK_STEP: Duration = Duration::from_millis(50);
 const FULL_READ_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct ListedSegment {
     pub segment: Segment,
     /// Whether its writer may still append to it.
     pub is_open: bool,
     pub modified: SystemTime,
 }
 
-impl Entry {
+impl ListedSegment {
     fn measure(folder: &Path, segment: Segment) -> Option<Self> {
         // The lock is checked first, so that a closed segment is measured at its final size.
         let is_open = segment.is_being_written(folder);
@@ -44,7 +44,7 @@ impl Entry {
 
 pub(crate) struct Listing {
     folder: PathBuf,
-    entries: Vec<Entry>,
+    entries: Vec<ListedSegment>,
     loss_files: Vec<PathBuf>,
     /// The folder's time of change at the last full read, and when that read was.
     last_read: Option<(SystemTime, Instant)>,
@@ -61,7 +61,7 @@ impl Listing {
     }
 
     /// Oldest first, with the sidecars' segments last.
-    pub(crate) fn entries(&self) -> &[Entry] {
+    pub(crate) fn entries(&self) -> &[ListedSegment] {
         &self.entries
     }
 
@@ -101,7 +101,7 @@ impl Listing {
     fn measure_open_segments(&mut self) -> bool {
         let mut has_changed = false;
         for entry in self.entries.iter_mut().filter(|entry| entry.is_open) {
-            if let Some(measured) = Entry::measure(&self.folder, entry.segment.clone()) {
+            if let Some(measured) = ListedSegment::measure(&self.folder, entry.segment.clone()) {
                 has_changed |= measured != *entry;
                 *entry = measured;
             }
@@ -116,7 +116,7 @@ impl Listing {
                 .binary_search_by(|entry| entry.segment.cmp(&segment));
             match known.map(|at| &self.entries[at]) {
                 Ok(entry) if !entry.is_open && segment.size > 0 => Some(entry.clone()),
-                _ => Entry::measure(&self.folder, segment),
+                _ => ListedSegment::measure(&self.folder, segment),
             }
         };
         let segments = Segment::list(&self.folder)?;

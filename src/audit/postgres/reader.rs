@@ -17,13 +17,13 @@ const ARRIVALS: &str = "SELECT (SELECT coalesce(max(arrival), 0) FROM handsoff_r
 const ROWS: &str = "SELECT (SELECT record::text FROM handsoff_records WHERE arrival = wanted) FROM unnest($1) AS wanted";
 
 #[derive(Clone, Copy)]
-pub(crate) enum Wanted {
+pub(crate) enum WantedRecords {
     Records(Period),
     /// Also the records of any time that report blindness or a loss, since that may reach into the period.
     Proof(Period),
 }
 
-impl Wanted {
+impl WantedRecords {
     pub(crate) fn period(self) -> Period {
         match self {
             Self::Records(period) | Self::Proof(period) => period,
@@ -31,7 +31,7 @@ impl Wanted {
     }
 }
 
-enum Position {
+enum RowPosition {
     Start,
     /// The rows of the period that are still to be read, latest first, and the last arrival when they were found.
     Listed(Vec<i64>, i64),
@@ -41,30 +41,30 @@ enum Position {
 
 pub(crate) struct Reader {
     pub store: PostgresStore,
-    position: Position,
+    position: RowPosition,
 }
 
 impl Reader {
     pub(crate) fn new(store: PostgresStore) -> Self {
         Self {
             store,
-            position: Position::Start,
+            position: RowPosition::Start,
         }
     }
 
     /// The next records, in the order of their arrival. After an empty page, a call returns those that came since.
-    pub(crate) fn page(&mut self, wanted: Wanted) -> Result<Vec<String>, StoreError> {
+    pub(crate) fn page(&mut self, wanted: WantedRecords) -> Result<Vec<String>, StoreError> {
         let period = wanted.period();
         loop {
             self.position = match &mut self.position {
-                Position::Start if period.is_all_time() => Position::After(0),
-                Position::Start => self.list(wanted)?,
-                Position::After(arrival) => return self.store.page(arrival, period.since),
-                Position::Listed(arrivals, last) if arrivals.is_empty() => {
-                    self.position = Position::After(*last);
+                RowPosition::Start if period.is_all_time() => RowPosition::After(0),
+                RowPosition::Start => self.list(wanted)?,
+                RowPosition::After(arrival) => return self.store.page(arrival, period.since),
+                RowPosition::Listed(arrivals, last) if arrivals.is_empty() => {
+                    self.position = RowPosition::After(*last);
                     return Ok(Vec::new());
                 }
-                Position::Listed(arrivals, _) => {
+                RowPosition::Listed(arrivals, _) => {
                     let next: Vec<_> = arrivals
                         .drain(arrivals.len().saturating_sub(PAGE_ROWS)..)
                         .rev()
@@ -80,20 +80,20 @@ impl Reader {
         }
     }
 
-    fn list(&mut self, wanted: Wanted) -> Result<Position, StoreError> {
+    fn list(&mut self, wanted: WantedRecords) -> Result<RowPosition, StoreError> {
         let Period { since, until } = wanted.period();
         let [since, until] = [since, until].map(|time| time.map(SystemTime::from));
-        let is_proof = matches!(wanted, Wanted::Proof(_));
+        let is_proof = matches!(wanted, WantedRecords::Proof(_));
         let parameters = [
             (&since as _, Type::TIMESTAMPTZ),
             (&until as _, Type::TIMESTAMPTZ),
             (&is_proof as _, Type::BOOL),
         ];
         let Some(row) = self.store.query(ARRIVALS, &parameters)?.pop() else {
-            return Ok(Position::After(0));
+            return Ok(RowPosition::After(0));
         };
         let mut arrivals: Vec<i64> = row.try_get(1)?;
         arrivals.sort_unstable_by(|left, right| right.cmp(left));
-        Ok(Position::Listed(arrivals, row.try_get(0)?))
+        Ok(RowPosition::Listed(arrivals, row.try_get(0)?))
     }
 }

@@ -69,7 +69,7 @@ impl TlsOptions {
         let trusted = tls::roots_or_system(pem.as_deref())?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        let verifier = Verifier {
+        let verifier = CertificateVerifier {
             trusted,
             roots,
             // Anybody can get a certificate from one of the system's roots, so with those the name always counts.
@@ -101,7 +101,7 @@ fn identity(certificate_file: &str, key_file: &str) -> Result<SingleCertAndKey, 
 
 /// Combines the checks of rustls in the way that libpq combines OpenSSL's.
 #[derive(Debug)]
-struct Verifier {
+struct CertificateVerifier {
     trusted: Vec<CertificateDer<'static>>,
     roots: RootCertStore,
     checks_name: bool,
@@ -127,7 +127,7 @@ fn has_common_name(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> b
     })
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for CertificateVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,

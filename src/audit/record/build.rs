@@ -12,7 +12,7 @@ use crate::decision::actor::{Class, Credential};
 use crate::decision::{Contents, Decision, Edit, Reason};
 use crate::fields::diff::Change;
 use crate::gitops;
-use crate::gitops::ownership::State;
+use crate::gitops::ownership::OwnershipState;
 use crate::k8s::admission::Request;
 use crate::k8s::object::ObjectRef;
 use crate::policy::{Mode, Verdict};
@@ -148,7 +148,7 @@ impl DecisionRecord {
                 uid: String::new(),
                 resource_version: String::new(),
             },
-            state: State::Unknown,
+            state: OwnershipState::Unknown,
             manager: None,
             via: None,
             mode,

@@ -8,7 +8,7 @@ use super::UnlockFacts;
 use super::guidance::{ForecastFacts, SourceFacts};
 use crate::decision::Reason;
 use crate::decision::actor::{Class, Credential};
-use crate::gitops::ownership::State;
+use crate::gitops::ownership::OwnershipState;
 use crate::k8s::admission::{Operation, User};
 use crate::k8s::json::transcode;
 use crate::k8s::object::ObjectRef;
@@ -27,7 +27,7 @@ pub struct DecisionRecord {
     pub request: RequestFacts,
     pub actor: Actor,
     pub object: Object,
-    pub state: State,
+    pub state: OwnershipState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manager: Option<ObjectRef>,
     /// The ancestor whose evidence gave the state.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Body, Record};
-use crate::audit::input::export::Wanted;
+use crate::audit::input::export::WantedJson;
 use crate::k8s::json::hash::{canonical, sha256};
 use crate::k8s::json::{Fidelity, Node};
 
@@ -17,7 +17,7 @@ const RECORD_START: &str = r#"{"schema":"handsoff.dev/audit/"#;
 const ENVELOPE_START: &str = r#"{"handsoffRecord":"#;
 const AMBIGUOUS: &str = "ambiguous";
 
-pub(crate) static RECORDS: Wanted = Wanted {
+pub(crate) static RECORDS: WantedJson = WantedJson {
     // An escape could spell the name too.
     may_be_in: |text| text.contains("handsoff") || text.contains("\\u"),
     is: is_record,

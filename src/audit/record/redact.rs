@@ -7,7 +7,7 @@ use super::seal::KeyRing;
 use super::{ChangeRecord, Op, bounded};
 use crate::fields::diff::Change;
 use crate::fields::path::{ItemKey, MAX_KEY_CHARS, Segment};
-use crate::fields::sensitive::{Location, Names, label, locate};
+use crate::fields::sensitive::{FieldNames, Location, label, locate};
 use crate::k8s::json::Node;
 use crate::k8s::object::ObjectRef;
 use crate::policy::Values;
@@ -27,7 +27,7 @@ pub struct Redaction<'a> {
 }
 
 /// Whether the text is an image or a resource quantity. Those are useful to a reviewer and hold no secrets.
-fn is_safe(names: Names<'_>, text: &str) -> bool {
+fn is_safe(names: FieldNames<'_>, text: &str) -> bool {
     match names.parent {
         "data" | "binaryData" | "annotations" | "labels" | "env" => false,
         "limits" | "requests" | "hard" | "capacity" | "overhead" | "default" | "defaultRequest"
@@ -65,7 +65,12 @@ struct Masker<'a> {
 
 impl Masker<'_> {
     /// A list item's key is in the path, so masking it would hide nothing.
-    fn copy_with_key(&mut self, node: Node<'_>, names: Names<'_>, key: Option<ItemKey>) -> Value {
+    fn copy_with_key(
+        &mut self,
+        node: Node<'_>,
+        names: FieldNames<'_>,
+        key: Option<ItemKey>,
+    ) -> Value {
         match (key, node.string()) {
             (Some(ItemKey([])), Some(text)) if text.chars().count() <= MAX_KEY_CHARS => text.into(),
             (Some(ItemKey(key)), _) if node.is_object() => node
@@ -86,7 +91,7 @@ impl Masker<'_> {
     }
 
     /// Copies the value, with [`MASK`] in place of each part that may not be kept.
-    fn copy(&mut self, node: Node<'_>, names: Names<'_>, depth: usize) -> Value {
+    fn copy(&mut self, node: Node<'_>, names: FieldNames<'_>, depth: usize) -> Value {
         let is_hidden = |text: &str| self.values != Values::All && !is_safe(names, text);
         if depth > MAX_VALUE_DEPTH
             || names.embeds(self.object, node)
@@ -182,7 +187,7 @@ fn with_values(
     path_only: &ChangeRecord,
     object: &ObjectRef,
     change: &Change<'_>,
-    names: Names<'_>,
+    names: FieldNames<'_>,
     values: Values,
 ) -> ChangeRecord {
     let mut masker = Masker {

@@ -25,14 +25,14 @@ pub enum RingError {
 }
 
 /// The first key encrypts new values. Every key can decrypt, so that keys can be rotated.
-pub struct KeyRing(Vec<Key>);
+pub struct KeyRing(Vec<SealKey>);
 
-struct Key {
+struct SealKey {
     fingerprint: String,
     cipher: XSalsa20Poly1305,
 }
 
-impl Key {
+impl SealKey {
     fn from_base64(text: &str) -> Option<Self> {
         let bytes = BASE64_STANDARD.decode(text).ok()?;
         Some(Self {
@@ -44,7 +44,7 @@ impl Key {
 
 /// What a sealed change holds.
 #[derive(Serialize, Deserialize)]
-struct Contents {
+struct SealedValues {
     #[serde(deserialize_with = "transcode::optional_value")]
     old: Option<Value>,
     #[serde(deserialize_with = "transcode::optional_value")]
@@ -69,7 +69,7 @@ impl KeyRing {
         for (index, line) in text.lines().enumerate() {
             let encoded = line.split('#').next().unwrap_or_default().trim();
             if !encoded.is_empty() {
-                keys.push(Key::from_base64(encoded).ok_or(RingError::BadKey(index + 1))?);
+                keys.push(SealKey::from_base64(encoded).ok_or(RingError::BadKey(index + 1))?);
             }
         }
         if keys.is_empty() {
@@ -87,7 +87,7 @@ impl KeyRing {
     pub(super) fn seal(&self, change: ChangeRecord) -> Option<String> {
         let key = self.0.first()?;
         let nonce = random::<NONCE_LENGTH>()?;
-        let contents = Contents {
+        let contents = SealedValues {
             old: change.old,
             new: change.new,
             masked: change.masked,
@@ -99,7 +99,7 @@ impl KeyRing {
         Some(format!("{}:{encoded}", key.fingerprint))
     }
 
-    fn open(&self, sealed: &str) -> Option<Contents> {
+    fn open(&self, sealed: &str) -> Option<SealedValues> {
         let (fingerprint, encoded) = sealed.split_once(':')?;
         let bytes = BASE64_STANDARD.decode(encoded).ok()?;
         let (nonce, ciphertext) = bytes.split_first_chunk::<NONCE_LENGTH>()?;

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::audit::input::export::{Found, Wanted};
+use crate::audit::input::export::{FoundJson, WantedJson};
 use crate::k8s::api_resources::Catalog;
 use crate::k8s::json::{Document, Node};
 use crate::k8s::object::ObjectRef;
@@ -17,7 +17,7 @@ use crate::k8s::object::ObjectRef;
 const WEBHOOK: &str = "guard.handsoff.dev";
 const FAILED_OPEN: &str = "failed-open.validating.webhook.admission.k8s.io/";
 
-pub(crate) static EVENTS: Wanted = Wanted {
+pub(crate) static EVENTS: WantedJson = WantedJson {
     may_be_in: |text| {
         ["auditID", "AuditId", "protoPayload"]
             .iter()
@@ -61,8 +61,8 @@ pub(crate) struct ApiAudit {
 }
 
 impl ApiAudit {
-    pub(crate) fn add_found(&mut self, found: &Found<'_>) {
-        let &Found::Object(event) = found else {
+    pub(crate) fn add_found(&mut self, found: &FoundJson<'_>) {
+        let &FoundJson::Object(event) = found else {
             self.damaged += 1;
             return;
         };

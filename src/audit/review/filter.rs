@@ -13,7 +13,7 @@ use crate::policy::{KindPattern, ManagerPattern, Verdict, any_or_empty};
 
 /// A record must match at least one entry of every list that is not empty.
 #[derive(Debug, Default)]
-pub(crate) struct Filter {
+pub(crate) struct RecordFilter {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub clusters: Vec<String>,
@@ -39,7 +39,7 @@ fn read_word<T: DeserializeOwned>(node: Node<'_>) -> Option<T> {
     serde_json::from_str(node.raw()).ok()
 }
 
-impl Filter {
+impl RecordFilter {
     pub(crate) fn period(&self) -> Period {
         Period {
             since: self.since,
@@ -193,7 +193,7 @@ impl Filter {
             parts.push("some kinds, managers or outcomes".into());
         }
         if self.went_round_git {
-            parts.push("went round Git".into());
+            parts.push("bypassed Git".into());
         }
         if parts.is_empty() {
             return String::new();

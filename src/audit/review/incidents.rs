@@ -47,21 +47,21 @@ struct Door {
 }
 
 /// An object in a cluster.
-type Place = (String, ObjectRef);
+type IncidentPlace = (String, ObjectRef);
 
 struct Gathered {
     incident: Incident,
     /// By the unlock's UID.
     doors: BTreeMap<String, Door>,
     /// When each object was last edited, and under which unlock.
-    last_edits: BTreeMap<Place, (Timestamp, String)>,
+    last_edits: BTreeMap<IncidentPlace, (Timestamp, String)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Incidents {
     by_ticket: BTreeMap<String, Gathered>,
     /// When a hand edit of each object was last taken back.
-    reverts: BTreeMap<Place, Timestamp>,
+    reverts: BTreeMap<IncidentPlace, Timestamp>,
 }
 
 impl Incidents {
@@ -219,7 +219,7 @@ impl Incidents {
                 "a manager was resumed without waiting for Git",
             );
         }
-        let of_object = |(place, (time, uid)): (&Place, &(Timestamp, String))| {
+        let of_object = |(place, (time, uid)): (&IncidentPlace, &(Timestamp, String))| {
             let door = doors.get(uid);
             let is_argos_word = door.is_some_and(|door| {
                 door.has_added && door.resumed.as_ref().is_some_and(|it| it.by.is_none())

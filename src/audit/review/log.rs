@@ -15,7 +15,7 @@ use serde_json::json;
 
 /// One row of the log: an audit record, or a write that failed open according to the API server's audit log.
 #[derive(Default)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct LogEntry<'a> {
     time: Timestamp,
     id: &'a str,
     cluster: &'a str,
@@ -175,7 +175,7 @@ fn styled_line(style: Style, text: &str) -> String {
     format!("{style}{}{style:#}\n", printable(text.trim_end()))
 }
 
-impl<'a> Entry<'a> {
+impl<'a> LogEntry<'a> {
     pub(crate) fn of(record: &'a Record, joined: Option<&'a ApiAuditEvent>) -> Self {
         let entry = Self {
             time: record.time,

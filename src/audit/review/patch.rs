@@ -26,7 +26,7 @@ pub(crate) struct Patch {
 }
 
 /// One entry of a kustomization's `patches`.
-pub(crate) enum Part {
+pub(crate) enum PatchPart {
     Merge(Value),
     Operations(Vec<Value>),
 }
@@ -47,7 +47,7 @@ impl Patch {
     /// Returns the edits as kustomize patches. A merge patch works even if the field's parent is missing in Git, but
     /// kustomize reorders every list that a merge patch touches. So fields outside of lists are merged, and all other
     /// changes become JSON Patch operations.
-    pub(crate) fn parts(&self) -> Vec<Part> {
+    pub(crate) fn parts(&self) -> Vec<PatchPart> {
         let ObjectRef { kind, name, .. } = &self.object;
         let header =
             json!({"apiVersion": self.api_version, "kind": kind, "metadata": {"name": name}});
@@ -66,10 +66,10 @@ impl Patch {
             }
             // The operations go first, because one that adds an empty parent would wipe what was merged into it.
             if !operations.is_empty() {
-                parts.push(Part::Operations(operations));
+                parts.push(PatchPart::Operations(operations));
             }
             if merge != header {
-                parts.push(Part::Merge(merge));
+                parts.push(PatchPart::Merge(merge));
             }
         }
         parts

@@ -12,7 +12,7 @@ use crate::audit::record::{DecisionRecord, MAX_GROUPS};
 use crate::decision::actor::{self, Class, Credential};
 use crate::decision::{Reason, unmanaged_verdict};
 use crate::fields::writers::is_kubectl;
-use crate::gitops::ownership::State;
+use crate::gitops::ownership::OwnershipState;
 use crate::k8s::object::service_account;
 use crate::k8s::selector::Labels;
 use crate::policy::{Placement, Policy, Rule, Verdict};
@@ -184,15 +184,19 @@ fn names_groups(policy: &Policy) -> bool {
 }
 
 /// Whether some manager lists or claims an object in this state.
-fn has_any_manager(state: State) -> bool {
+fn has_any_manager(state: OwnershipState) -> bool {
     match state {
-        State::Shared | State::Disagree | State::Agree | State::Listed | State::Claimed => true,
-        State::Unknown | State::None => false,
+        OwnershipState::Shared
+        | OwnershipState::Disagree
+        | OwnershipState::Agree
+        | OwnershipState::Listed
+        | OwnershipState::Claimed => true,
+        OwnershipState::Unknown | OwnershipState::None => false,
     }
 }
 
 /// Whether one of the policy's mode rules applies to a recorded write.
-enum RuleMatch {
+enum ReplayedRule {
     Yes,
     No,
     Unknown(Doubt),
@@ -223,25 +227,25 @@ fn by_rules<T: PartialEq + Copy>(
     let mut uncertain = Vec::new();
     for rule in &policy.rules {
         let rule_match = if reaches_others {
-            RuleMatch::Unknown(Doubt::OtherObjects)
+            ReplayedRule::Unknown(Doubt::OtherObjects)
         } else if !rule.matches_names(placement) {
-            RuleMatch::No
+            ReplayedRule::No
         } else if is_contested && !rule.managers.is_empty() {
-            RuleMatch::Unknown(Doubt::SeveralManagers)
+            ReplayedRule::Unknown(Doubt::SeveralManagers)
         } else if !rule.matches_manager(placement) {
-            RuleMatch::No
+            ReplayedRule::No
         } else if rule.namespace_selector.is_some() {
-            RuleMatch::Unknown(Doubt::NamespaceLabels)
+            ReplayedRule::Unknown(Doubt::NamespaceLabels)
         } else {
-            RuleMatch::Yes
+            ReplayedRule::Yes
         };
         match rule_match {
-            RuleMatch::Yes => {
+            ReplayedRule::Yes => {
                 setting = setting_of(rule);
                 break;
             }
-            RuleMatch::No => {}
-            RuleMatch::Unknown(doubt) => uncertain.push((setting_of(rule), doubt)),
+            ReplayedRule::No => {}
+            ReplayedRule::Unknown(doubt) => uncertain.push((setting_of(rule), doubt)),
         }
     }
     match uncertain.iter().find(|(other, _)| *other != setting) {

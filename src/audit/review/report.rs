@@ -102,7 +102,7 @@ fn figures(report: &Report<'_>) -> Markup {
     html! {
         div.figures {
             div { a href="#open" { b.warn[unsettled > 0] { (unsettled) } } "still open, of " (crate::text::count(incidents.len(), "incident")) }
-            div { b { (summary.round_git) } "edits went round Git" }
+            div { b { (summary.round_git) } "edits bypassed Git" }
             div { b.deny[summary.total.denied > 0] { (summary.total.denied) } "denied, of " (summary.total.total()) " recorded writes" }
             div { b.warn[summary.blockable_total > 0] { (summary.blockable_total) } "passed that deny mode would block" }
             @if let Some(writes) = &report.failed_open { div { a href="#failed-open" { b.deny[!writes.is_empty()] { (writes.len()) } } "failed open" } }

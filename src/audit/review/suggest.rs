@@ -6,7 +6,7 @@ pub(crate) mod text;
 mod triggers;
 
 pub(crate) use self::actors::{ActorSuggestion, Ground};
-pub(crate) use self::evidence::{Evidence, Examples};
+pub(crate) use self::evidence::{DenialSamples, Examples};
 pub(crate) use self::triggers::TriggerSuggestion;
 use super::replay;
 use crate::audit::record::{Body, DecisionRecord, Record};
@@ -18,7 +18,7 @@ const MAX_SUGGESTIONS: usize = 100;
 pub(crate) struct Suggester {
     /// The policy in force, as if it denied everywhere.
     policy: Policy,
-    actors: actors::Actors,
+    actors: actors::MachineCandidates,
     triggers: triggers::Triggers,
     decisions: u64,
     denials: u64,
@@ -42,7 +42,7 @@ impl Suggester {
                 rules: Vec::new(),
                 ..in_force.unwrap_or_else(with_recorded_verdicts)
             },
-            actors: actors::Actors::default(),
+            actors: actors::MachineCandidates::default(),
             triggers: triggers::Triggers::default(),
             decisions: 0,
             denials: 0,

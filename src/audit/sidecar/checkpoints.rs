@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::audit::journal::cursor::{Cursor, replace_file};
-use crate::audit::journal::listing::Entry;
+use crate::audit::journal::listing::ListedSegment;
 use crate::audit::journal::segment::Segment;
 use crate::audit::record::checkpoint::Witnessed;
 
@@ -64,11 +64,11 @@ impl HeadTracker {
     }
 
     /// Reads the head of every stream in `entries`, except the sidecar's own.
-    pub(crate) fn update(&mut self, entries: &[Entry], own_stream: &str) {
+    pub(crate) fn update(&mut self, entries: &[ListedSegment], own_stream: &str) {
         for followed in self.streams.values_mut() {
             followed.is_on_disk = false;
         }
-        for stream in entries.chunk_by(Entry::is_of_same_stream) {
+        for stream in entries.chunk_by(ListedSegment::is_of_same_stream) {
             if stream[0].segment.stream != own_stream {
                 self.update_stream(stream);
             }
@@ -82,7 +82,7 @@ impl HeadTracker {
     }
 
     /// `entries` are those of one stream, oldest first, and there is at least one.
-    fn update_stream(&mut self, entries: &[Entry]) {
+    fn update_stream(&mut self, entries: &[ListedSegment]) {
         let first = &entries[0].segment;
         let last = &entries[entries.len() - 1];
         if let Some(known) = self.streams.get_mut(&first.stream)
@@ -92,8 +92,9 @@ impl HeadTracker {
             known.head.live = last.is_open;
             return;
         }
-        let read =
-            |entry: &Entry| serde_json::from_slice(&entry.segment.last_line(&self.folder)?).ok();
+        let read = |entry: &ListedSegment| {
+            serde_json::from_slice(&entry.segment.last_line(&self.folder)?).ok()
+        };
         let Some(LastRecord { seq, hash, cluster }) = entries.iter().rev().find_map(read) else {
             return;
         };

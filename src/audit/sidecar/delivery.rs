@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::own_stream::{OwnStream, skipped_range};
-use super::sink::{Failure, Sink};
+use super::sink::{Sink, SinkFailure};
 use crate::audit::journal::cursor::{Batch, MAX_BATCH_BYTES};
 use crate::audit::record::MAX_LINE_BYTES;
 
-pub(super) enum Outcome {
+pub(super) enum DeliveryOutcome {
     Delivered,
     /// The sink will never have this many of the batch's records. A checkpoint says so.
     Skipped(u64),
@@ -36,24 +36,24 @@ impl Delivery {
         self.own.journal.head().stream
     }
 
-    pub(super) fn deliver(&mut self, batch: &Batch) -> Result<Outcome, Failure> {
+    pub(super) fn deliver(&mut self, batch: &Batch) -> Result<DeliveryOutcome, SinkFailure> {
         let half = batch.lines.len() / 2;
         match self.sink.send(&batch.lines) {
             Ok(()) => {
                 let grown = self.batch_bytes + self.batch_bytes / 8 + 1024;
                 self.batch_bytes = grown.min(MAX_BATCH_BYTES);
-                Ok(Outcome::Delivered)
+                Ok(DeliveryOutcome::Delivered)
             }
-            Err(Failure::Refused(_)) if batch.records().nth(1).is_some() => {
+            Err(SinkFailure::Refused(_)) if batch.records().nth(1).is_some() => {
                 self.batch_bytes = half;
-                Ok(Outcome::Split)
+                Ok(DeliveryOutcome::Split)
             }
-            Err(Failure::Refused(_)) => self.skip_if_hopeless(&batch.lines),
-            Err(failure @ Failure::Dropped(count)) => {
+            Err(SinkFailure::Refused(_)) => self.skip_if_hopeless(&batch.lines),
+            Err(failure @ SinkFailure::Dropped(count)) => {
                 self.skip(&batch.lines, count, &failure.to_string())
             }
             // A server that finds a body too large may also just close the connection.
-            Err(failure @ Failure::Unavailable(_)) => {
+            Err(failure @ SinkFailure::Unavailable(_)) => {
                 self.batch_bytes = self.batch_bytes.min(half.max(MAX_LINE_BYTES));
                 Err(failure)
             }
@@ -63,28 +63,28 @@ impl Delivery {
 
     /// A sink that refuses everything is misconfigured, and must lose nothing. So a record is skipped only if the sink
     /// takes another one, the sidecar's latest, and then refuses this one again.
-    fn skip_if_hopeless(&mut self, line: &[u8]) -> Result<Outcome, Failure> {
+    fn skip_if_hopeless(&mut self, line: &[u8]) -> Result<DeliveryOutcome, SinkFailure> {
         let probe = self.own.journal.last_line();
         self.sink.send(&probe)?;
         let cause = match self.sink.send(line) {
-            Err(Failure::Refused(cause)) if !probe.is_empty() => cause,
-            other => return other.map(|()| Outcome::Delivered),
+            Err(SinkFailure::Refused(cause)) if !probe.is_empty() => cause,
+            other => return other.map(|()| DeliveryOutcome::Delivered),
         };
         self.skip(line, 1, &cause)
     }
 
     /// States that the sink lacks `count` of the lines.
-    fn skip(&self, lines: &[u8], count: u64, cause: &str) -> Result<Outcome, Failure> {
+    fn skip(&self, lines: &[u8], count: u64, cause: &str) -> Result<DeliveryOutcome, SinkFailure> {
         // This is on disk before the cursor moves, so that no kill can leave the hole unexplained.
         let skipped = skipped_range(lines, &self.sink.name, cause);
         self.own
             .state(skipped.as_slice())
-            .map_err(Failure::unavailable)?;
+            .map_err(SinkFailure::unavailable)?;
         tracing::warn!(
             sink = self.sink.name,
             count,
             "a record was skipped: {cause}"
         );
-        Ok(Outcome::Skipped(count))
+        Ok(DeliveryOutcome::Skipped(count))
     }
 }

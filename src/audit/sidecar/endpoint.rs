@@ -17,7 +17,7 @@ use crate::text::files;
 /// A longer `Retry-After` is cut to this, so that one answer cannot stop a sink for good.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 
-pub(super) struct Reply {
+pub(super) struct EndpointReply {
     pub status: u16,
     pub retry_after: Option<Duration>,
     pub body: String,
@@ -111,7 +111,7 @@ impl Endpoint {
         &mut self,
         content_type: &'static str,
         body: &[u8],
-    ) -> anyhow::Result<Reply> {
+    ) -> anyhow::Result<EndpointReply> {
         let agent = match self.agent.take() {
             Some(agent) => agent,
             None => self.new_agent()?,
@@ -140,7 +140,7 @@ impl Endpoint {
             .context("its answer could not be read")?;
         self.agent = Some(agent);
         let pause = reply.headers().get(RETRY_AFTER);
-        Ok(Reply {
+        Ok(EndpointReply {
             status: reply.status().as_u16(),
             retry_after: pause
                 .and_then(|value| retry_after(value.to_str().ok()?, Timestamp::now())),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::endpoint::Endpoint;
 use super::notice::text::ChatFormat;
-use super::notice::{self, Digest, Event, Interest};
+use super::notice::{self, Event, Interest, NoticeDigest};
 use crate::audit::url::{self, SinkUrl, UrlError};
 
 pub(super) struct Hook {
@@ -47,7 +47,7 @@ impl Hook {
         })
     }
 
-    pub(super) fn tell(&mut self, digest: &Digest) -> Result<(), Undelivered> {
+    pub(super) fn tell(&mut self, digest: &NoticeDigest) -> Result<(), Undelivered> {
         let body = notice::text::message(self.format, digest).to_string();
         match self.endpoint.post("application/json", body.as_bytes()) {
             Ok(reply) if (200..300).contains(&reply.status) => Ok(()),

@@ -88,13 +88,13 @@ impl Interest {
 
 /// The events for one message, in memory that does not grow with their number.
 #[derive(Default)]
-pub(crate) struct Digest {
+pub(crate) struct NoticeDigest {
     pub shown: Vec<(Event, Record)>,
     pub counts: BTreeMap<Event, u64>,
     pub latest: Timestamp,
 }
 
-impl Digest {
+impl NoticeDigest {
     pub(crate) fn add(&mut self, event: Event, record: Record) {
         *self.counts.entry(event).or_default() += 1;
         self.latest = self.latest.max(record.time);

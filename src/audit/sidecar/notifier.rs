@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
 use super::hook::Hook;
-use super::notice::Digest;
+use super::notice::NoticeDigest;
 use super::sink_status::SinkStatus;
 use crate::audit::journal::cursor::{Cursor, MAX_BATCH_BYTES};
 use crate::audit::journal::segment::Segment;
@@ -27,7 +27,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_mins(5);
 const MAX_AGE: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Default)]
-struct Shared {
+struct NotifierState {
     /// The journal as it was last listed.
     segments: Arc<[Segment]>,
     is_ending: bool,
@@ -36,7 +36,7 @@ struct Shared {
 
 pub(super) struct Notifier {
     pub name: String,
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Mutex<NotifierState>>,
     thread: JoinHandle<()>,
 }
 
@@ -46,14 +46,14 @@ impl Notifier {
         let hook = Hook::parse(argument).ok();
         let name = hook.as_ref().and_then(|hook| hook.name.clone());
         let name = name.unwrap_or_else(|| format!("notify-{number}"));
-        let shared = Arc::<Mutex<Shared>>::default();
+        let shared = Arc::<Mutex<NotifierState>>::default();
         let teller = Teller {
             argument: argument.into(),
             name: name.clone(),
             hook,
             // No sink's name has an underscore.
             cursor: Cursor::load(folder, &format!("notify_{number}_{name}")),
-            digest: Digest::default(),
+            digest: NoticeDigest::default(),
             due: Instant::now(),
             back_off: BackOff::new(GATHERING, MAX_RETRY_DELAY),
             shared: Arc::clone(&shared),
@@ -96,11 +96,11 @@ struct Teller {
     /// Read again after each failure, since the argument may name a file that gets a new URL.
     hook: Option<Hook>,
     cursor: Cursor,
-    digest: Digest,
+    digest: NoticeDigest,
     /// The earliest time for the next message.
     due: Instant,
     back_off: BackOff,
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Mutex<NotifierState>>,
 }
 
 impl Teller {
@@ -172,12 +172,12 @@ impl Teller {
             .take()
             .filter(|_| Timestamp::now().duration_since(self.digest.latest) < MAX_AGE)
         else {
-            self.digest = Digest::default();
+            self.digest = NoticeDigest::default();
             return;
         };
         let pause = match hook.tell(&self.digest) {
             Ok(()) => {
-                self.digest = Digest::default();
+                self.digest = NoticeDigest::default();
                 self.hook = Some(hook);
                 self.back_off.reset();
                 self.report(None);

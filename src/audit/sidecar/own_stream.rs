@@ -16,13 +16,13 @@ use crate::text::files;
 /// Keeps a checkpoint within the longest line allowed.
 const MAX_SKIPPED: usize = 16;
 
-enum Key {
+enum CheckpointKey {
     NotWanted,
     Loaded(Box<SigningKey>),
     Unreadable { path: PathBuf, error: String },
 }
 
-impl Key {
+impl CheckpointKey {
     fn read(path: &Path) -> Self {
         let key = files::read_text(path, 1)
             .map_err(anyhow::Error::from)
@@ -54,7 +54,7 @@ impl Key {
 
 pub(super) struct OwnStream {
     pub journal: Journal,
-    key: Mutex<Key>,
+    key: Mutex<CheckpointKey>,
     /// Skipped records that could not be stated yet, because the disk is full.
     unstated: Mutex<Vec<Skipped>>,
 }
@@ -62,11 +62,11 @@ pub(super) struct OwnStream {
 impl OwnStream {
     pub(super) fn new(journal: Journal, key: Option<SigningKey>, file: Option<PathBuf>) -> Self {
         let key = match (key, file) {
-            (Some(key), _) => Key::Loaded(Box::new(key)),
-            (None, Some(path)) => Key::read(&path),
-            (None, None) => Key::NotWanted,
+            (Some(key), _) => CheckpointKey::Loaded(Box::new(key)),
+            (None, Some(path)) => CheckpointKey::read(&path),
+            (None, None) => CheckpointKey::NotWanted,
         };
-        if let Key::Unreadable { error, .. } = &key {
+        if let CheckpointKey::Unreadable { error, .. } = &key {
             tracing::error!("checkpoints are not signed until the key can be read: {error}");
         }
         Self {
@@ -82,7 +82,7 @@ impl OwnStream {
 
     pub(super) fn key_trouble(&self) -> Option<String> {
         match &*self.key.lock() {
-            Key::Unreadable { error, .. } => Some(error.clone()),
+            CheckpointKey::Unreadable { error, .. } => Some(error.clone()),
             _ => None,
         }
     }
@@ -90,8 +90,8 @@ impl OwnStream {
     /// Tries again whatever failed before, and syncs to disk. Call it about once a second.
     pub(super) fn maintain(&self) {
         let mut key = self.key.lock();
-        if let Key::Unreadable { path, .. } = &*key {
-            *key = Key::read(path);
+        if let CheckpointKey::Unreadable { path, .. } = &*key {
+            *key = CheckpointKey::read(path);
         }
         drop(key);
         self.state_eventually(Vec::new());
@@ -131,7 +131,7 @@ impl OwnStream {
 
 /// The fields of a record that say where it stands in its chain.
 #[derive(Deserialize)]
-struct Position {
+struct StreamPosition {
     stream: String,
     seq: u64,
     #[serde(default)]
@@ -142,7 +142,7 @@ struct Position {
 pub(super) fn skipped_range(lines: &[u8], sink: &str, cause: &str) -> Option<Skipped> {
     let mut positions = lines
         .split(|&byte| byte == b'\n')
-        .filter_map(|line| serde_json::from_slice::<Position>(line).ok());
+        .filter_map(|line| serde_json::from_slice::<StreamPosition>(line).ok());
     let first = positions.next()?;
     Some(Skipped {
         sink: sink.into(),

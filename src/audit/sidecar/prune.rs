@@ -7,10 +7,10 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::Options;
+use super::SidecarOptions;
 use super::own_stream::{OwnStream, skipped_range};
 use super::worker::SinkWorker;
-use crate::audit::journal::listing::{Entry, Listing};
+use crate::audit::journal::listing::{ListedSegment, Listing};
 use crate::audit::journal::segment::Segment;
 use crate::audit::record::checkpoint::{Checkpoint, Skipped};
 
@@ -27,9 +27,12 @@ pub(super) struct Pruner {
 }
 
 /// The segments that may go, in the order in which they should. Each stream loses its beginning first.
-fn removable(entries: &[Entry], may_go: impl Fn(&Entry) -> bool) -> Vec<&Entry> {
+fn removable(
+    entries: &[ListedSegment],
+    may_go: impl Fn(&ListedSegment) -> bool,
+) -> Vec<&ListedSegment> {
     let mut found = Vec::new();
-    for stream in entries.chunk_by(Entry::is_of_same_stream) {
+    for stream in entries.chunk_by(ListedSegment::is_of_same_stream) {
         // This keeps a stream's segments in order even if the clock was set back.
         let mut latest = SystemTime::UNIX_EPOCH;
         for entry in stream.iter().take_while(|it| !it.is_open && may_go(it)) {
@@ -48,7 +51,7 @@ fn has_taken(worker: &SinkWorker, segment: &Segment) -> bool {
 }
 
 impl Pruner {
-    pub(super) fn new(options: &Options) -> Self {
+    pub(super) fn new(options: &SidecarOptions) -> Self {
         Self {
             folder: options.folder.clone(),
             cap: options.cap,
@@ -66,7 +69,7 @@ impl Pruner {
         let mut excess = self.excess_bytes(listing.bytes())?;
         let mut count = listing.entries().len();
         let now = SystemTime::now();
-        let has_expired = |entry: &Entry| {
+        let has_expired = |entry: &ListedSegment| {
             now.duration_since(entry.modified).unwrap_or_default() >= self.retention
         };
         let is_crowded = excess > 0 || count > self.max_segments;
@@ -74,7 +77,8 @@ impl Pruner {
             return Ok(());
         }
 
-        let is_delivered = |entry: &Entry| workers.iter().all(|it| has_taken(it, &entry.segment));
+        let is_delivered =
+            |entry: &ListedSegment| workers.iter().all(|it| has_taken(it, &entry.segment));
         let delivered = removable(listing.entries(), is_delivered);
         let expired = delivered.iter().rposition(|entry| has_expired(entry));
         for (at, entry) in delivered.into_iter().enumerate() {
@@ -111,7 +115,7 @@ impl Pruner {
         own: &OwnStream,
     ) -> io::Result<()> {
         // A record that no sink has is never removed.
-        let may_go = |Entry { segment, .. }: &Entry| {
+        let may_go = |ListedSegment { segment, .. }: &ListedSegment| {
             workers.iter().any(|worker| has_taken(worker, segment))
                 && workers
                     .iter()
@@ -119,7 +123,7 @@ impl Pruner {
         };
         let mut doomed = Vec::new();
         let mut skipped = Vec::new();
-        for Entry { segment, .. } in removable(listing.entries(), may_go) {
+        for ListedSegment { segment, .. } in removable(listing.entries(), may_go) {
             if excess == 0 {
                 break;
             }

@@ -13,7 +13,7 @@ use crate::k8s::json::hash::sha256;
 
 /// Why a sink did not take a batch. No text holds any part of the URL or of a record.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum SinkFailure {
     /// It objects to the batch's size or content, and may take a part of it.
     #[error("{0}")]
     Refused(String),
@@ -27,7 +27,7 @@ pub(crate) enum Failure {
     Unavailable(String),
 }
 
-impl Failure {
+impl SinkFailure {
     pub(crate) fn unavailable(error: impl Into<anyhow::Error>) -> Self {
         Self::Unavailable(format!("{:#}", error.into()))
     }
@@ -38,7 +38,7 @@ pub(crate) struct Sink {
     pub name: String,
     /// The name of the sink's cursor. It stays the same from run to run, even if the credentials change.
     pub cursor: String,
-    target: Target,
+    target: SinkTarget,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -49,7 +49,7 @@ pub(crate) enum StdoutFormat {
     Envelope,
 }
 
-enum Target {
+enum SinkTarget {
     Stdout(StdoutFormat),
     Http(Box<Endpoint>, WireFormat),
     Postgres(Box<PostgresStore>),
@@ -64,7 +64,7 @@ impl Sink {
         Self {
             name: "stdout".into(),
             cursor: "stdout".into(),
-            target: Target::Stdout(StdoutFormat::Ndjson),
+            target: SinkTarget::Stdout(StdoutFormat::Ndjson),
         }
     }
 
@@ -72,7 +72,7 @@ impl Sink {
     /// sidecar that exits makes its Pod unready, which stops admission.
     pub(crate) fn all(stdout: StdoutFormat, arguments: &[String]) -> Vec<Self> {
         let mut sinks = vec![Self {
-            target: Target::Stdout(stdout),
+            target: SinkTarget::Stdout(stdout),
             ..Self::stdout()
         }];
         for (argument, number) in arguments.iter().zip(1..) {
@@ -82,9 +82,9 @@ impl Sink {
                 target,
             };
             let mut sink = Self::parse(argument)
-                .unwrap_or_else(|_| failing(Target::Unreadable(argument.clone())));
+                .unwrap_or_else(|_| failing(SinkTarget::Unreadable(argument.clone())));
             if sinks.iter().any(|earlier| earlier.cursor == sink.cursor) {
-                sink = failing(Target::Ambiguous);
+                sink = failing(SinkTarget::Ambiguous);
             }
             if sinks.iter().any(|earlier| earlier.name == sink.name) {
                 sink.name = format!("{}-{number}", sink.name);
@@ -109,7 +109,7 @@ impl Sink {
         let address = SinkUrl::parse(text, "name")?;
         let store = PostgresStore::new(&address)?;
         let (host, database) = store.location();
-        let target = Target::Postgres(Box::new(store));
+        let target = SinkTarget::Postgres(Box::new(store));
         Self::named(&address, format!("postgres-{host}"), &database, target)
     }
 
@@ -127,7 +127,7 @@ impl Sink {
             &address,
             format!("http-{host}"),
             path,
-            Target::Http(Box::new(endpoint), format),
+            SinkTarget::Http(Box::new(endpoint), format),
         )
     }
 
@@ -136,7 +136,7 @@ impl Sink {
         address: &SinkUrl,
         default_name: String,
         path: &str,
-        target: Target,
+        target: SinkTarget,
     ) -> anyhow::Result<Self> {
         let Some(name) = address.name()? else {
             return Ok(Self {
@@ -153,57 +153,57 @@ impl Sink {
     }
 
     /// Delivers whole lines of the journal. After a failure, the sink may have none, some or all of them.
-    pub(crate) fn send(&mut self, lines: &[u8]) -> Result<(), Failure> {
+    pub(crate) fn send(&mut self, lines: &[u8]) -> Result<(), SinkFailure> {
         if lines.is_empty() {
             return Ok(());
         }
         match &mut self.target {
-            Target::Stdout(StdoutFormat::Ndjson) => print(lines),
-            Target::Stdout(StdoutFormat::Envelope) => print(&formats::in_envelopes(lines)),
-            Target::Http(endpoint, format) => post(endpoint, *format, lines),
-            Target::Postgres(store) => {
-                store
-                    .insert(lines.split(|&byte| byte == b'\n'))
-                    .map_err(|error| match error {
-                        StoreError::Refused(_) => Failure::Refused(error.to_string()),
-                        _ => Failure::Unavailable(error.to_string()),
-                    })
-            }
-            Target::Unreadable(argument) => {
-                self.target = Self::parse(argument).map_err(Failure::unavailable)?.target;
+            SinkTarget::Stdout(StdoutFormat::Ndjson) => print(lines),
+            SinkTarget::Stdout(StdoutFormat::Envelope) => print(&formats::in_envelopes(lines)),
+            SinkTarget::Http(endpoint, format) => post(endpoint, *format, lines),
+            SinkTarget::Postgres(store) => store
+                .insert(lines.split(|&byte| byte == b'\n'))
+                .map_err(|error| match error {
+                    StoreError::Refused(_) => SinkFailure::Refused(error.to_string()),
+                    _ => SinkFailure::Unavailable(error.to_string()),
+                }),
+            SinkTarget::Unreadable(argument) => {
+                self.target = Self::parse(argument)
+                    .map_err(SinkFailure::unavailable)?
+                    .target;
                 self.send(lines)
             }
-            Target::Ambiguous => Err(Failure::Unavailable(
+            SinkTarget::Ambiguous => Err(SinkFailure::Unavailable(
                 "it cannot be told apart from an earlier sink; give each a #name=NAME".into(),
             )),
         }
     }
 }
 
-fn print(lines: &[u8]) -> Result<(), Failure> {
+fn print(lines: &[u8]) -> Result<(), SinkFailure> {
     let mut stdout = std::io::stdout().lock();
     let written = stdout.write_all(lines).and_then(|()| stdout.flush());
-    written.map_err(Failure::unavailable)
+    written.map_err(SinkFailure::unavailable)
 }
 
-fn post(endpoint: &mut Endpoint, format: WireFormat, lines: &[u8]) -> Result<(), Failure> {
+fn post(endpoint: &mut Endpoint, format: WireFormat, lines: &[u8]) -> Result<(), SinkFailure> {
     let reply = endpoint
         .post(format.content_type(), &format.encode(lines))
-        .map_err(Failure::unavailable)?;
+        .map_err(SinkFailure::unavailable)?;
     let records = memchr::memchr_iter(b'\n', lines).count() as u64;
     Err(
         match (format.receipt(reply.status, &reply.body), reply.retry_after) {
             (Receipt::Taken, _) => return Ok(()),
-            (Receipt::Dropped(count), _) if count < records => Failure::Dropped(count),
+            (Receipt::Dropped(count), _) if count < records => SinkFailure::Dropped(count),
             // It kept nothing, so another try repeats nothing, and the fault may be in the setup.
             (Receipt::Dropped(_), _) => {
-                Failure::Refused("it rejected every record of a batch".into())
+                SinkFailure::Refused("it rejected every record of a batch".into())
             }
             (Receipt::Refused(cause) | Receipt::Unavailable(cause), Some(pause)) => {
-                Failure::Throttled(cause, pause)
+                SinkFailure::Throttled(cause, pause)
             }
-            (Receipt::Refused(cause), None) => Failure::Refused(cause),
-            (Receipt::Unavailable(cause), None) => Failure::Unavailable(cause),
+            (Receipt::Refused(cause), None) => SinkFailure::Refused(cause),
+            (Receipt::Unavailable(cause), None) => SinkFailure::Unavailable(cause),
         },
     )
 }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::delivery::{Delivery, Outcome};
+use super::delivery::{Delivery, DeliveryOutcome};
 use super::own_stream::OwnStream;
-use super::sink::{Failure, Sink};
+use super::sink::{Sink, SinkFailure};
 use super::sink_status::SinkStatus;
 use crate::audit::journal::cursor::Cursor;
 use crate::audit::journal::segment::Segment;
@@ -22,7 +22,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(5);
 /// A sink that works, but needs longer than this for what it was offered, is not keeping up.
 const LAGGING_AFTER: Duration = Duration::from_secs(30);
 
-struct Progress {
+struct DeliveryProgress {
     cursor: Cursor,
     /// The journal as it was last listed.
     segments: Arc<[Segment]>,
@@ -35,7 +35,7 @@ struct Progress {
     skipped: u64,
 }
 
-impl Progress {
+impl DeliveryProgress {
     fn trouble(&self) -> Option<String> {
         let is_stalled = has_lasted(self.batch_began, STALLED_AFTER);
         let stalled = || format!("it has taken nothing for {STALLED_AFTER:?} or more");
@@ -47,14 +47,14 @@ fn has_lasted(began: Option<Instant>, duration: Duration) -> bool {
     began.is_some_and(|began| began.elapsed() >= duration)
 }
 
-struct Shared {
-    progress: Mutex<Progress>,
+struct WorkerState {
+    progress: Mutex<DeliveryProgress>,
     offered: Condvar,
 }
 
 pub(super) struct SinkWorker {
     pub name: String,
-    shared: Arc<Shared>,
+    shared: Arc<WorkerState>,
     thread: std::thread::Thread,
 }
 
@@ -62,8 +62,8 @@ impl SinkWorker {
     /// The thread ends with the process.
     pub(super) fn start(folder: &Path, sink: Sink, own: Arc<OwnStream>) -> io::Result<Self> {
         let name = sink.name.clone();
-        let shared = Arc::new(Shared {
-            progress: Mutex::new(Progress {
+        let shared = Arc::new(WorkerState {
+            progress: Mutex::new(DeliveryProgress {
                 cursor: Cursor::load(folder, &sink.cursor),
                 segments: Arc::default(),
                 is_caught_up: true,
@@ -138,7 +138,7 @@ impl SinkWorker {
     }
 }
 
-fn keep_delivering(mut delivery: Delivery, shared: &Shared) {
+fn keep_delivering(mut delivery: Delivery, shared: &WorkerState) {
     let mut back_off = BackOff::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY);
     let own_stream = delivery.own_stream();
     loop {
@@ -168,7 +168,7 @@ fn keep_delivering(mut delivery: Delivery, shared: &Shared) {
         progress.batch_began = None;
         progress.is_caught_up = progress.cursor.bytes_behind(&progress.segments) == 0;
         let is_stuck = !progress.is_caught_up && Arc::ptr_eq(&segments, &progress.segments);
-        let error = result.as_ref().err().map(Failure::to_string);
+        let error = result.as_ref().err().map(SinkFailure::to_string);
         let previous = std::mem::replace(&mut progress.error, error.clone());
         drop(progress);
         if let Some(error) = error.filter(|error| previous.as_ref() != Some(error)) {
@@ -176,7 +176,9 @@ fn keep_delivering(mut delivery: Delivery, shared: &Shared) {
             tracing::warn!(sink, "delivery failed, and is retried: {error}");
         }
         match result {
-            Err(Failure::Throttled(_, pause)) => std::thread::sleep(pause.max(FIRST_RETRY_DELAY)),
+            Err(SinkFailure::Throttled(_, pause)) => {
+                std::thread::sleep(pause.max(FIRST_RETRY_DELAY))
+            }
             Err(_) => std::thread::park_timeout(back_off.next_delay()),
             // A line is only half written, or a segment has vanished.
             Ok(()) if is_stuck => std::thread::park_timeout(FIRST_RETRY_DELAY),
@@ -188,9 +190,9 @@ fn keep_delivering(mut delivery: Delivery, shared: &Shared) {
 fn deliver_segment(
     delivery: &mut Delivery,
     segment: &Segment,
-    progress: &Mutex<Progress>,
+    progress: &Mutex<DeliveryProgress>,
     back_off: &mut BackOff,
-) -> Result<(), Failure> {
+) -> Result<(), SinkFailure> {
     loop {
         let next = progress.lock().cursor.read(segment, delivery.batch_bytes);
         let batch = match next {
@@ -198,13 +200,13 @@ fn deliver_segment(
             Ok(None) => return Ok(()),
             // It was pruned after it was listed.
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            Err(error) => return Err(Failure::unavailable(error)),
+            Err(error) => return Err(SinkFailure::unavailable(error)),
         };
         progress.lock().batch_began = Some(Instant::now());
         let skipped = match delivery.deliver(&batch)? {
-            Outcome::Split => continue,
-            Outcome::Delivered => 0,
-            Outcome::Skipped(count) => count,
+            DeliveryOutcome::Split => continue,
+            DeliveryOutcome::Delivered => 0,
+            DeliveryOutcome::Skipped(count) => count,
         };
         back_off.reset();
         let mut progress = progress.lock();

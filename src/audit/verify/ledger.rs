@@ -15,29 +15,29 @@ pub(crate) fn fingerprint(hash: &str) -> Fingerprint {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Link {
+pub(crate) struct HashLink {
     pub prev: Fingerprint,
     pub hash: Fingerprint,
 }
 
 /// Links are kept in chunks of [`CHUNK`] consecutive positions, which saves a map entry for each record.
 #[derive(Default)]
-pub(crate) struct Ledger(BTreeMap<u64, Box<[Option<Link>; 16]>>);
+pub(crate) struct Ledger(BTreeMap<u64, Box<[Option<HashLink>; 16]>>);
 
 impl Ledger {
     /// Stores the link if its position is free. Otherwise returns the link that is already there.
-    pub(crate) fn claim(&mut self, seq: u64, link: Link) -> Option<Link> {
+    pub(crate) fn claim(&mut self, seq: u64, link: HashLink) -> Option<HashLink> {
         let slot = &mut self.0.entry(seq / CHUNK).or_default()[(seq % CHUNK) as usize];
         let earlier = *slot;
         slot.get_or_insert(link);
         earlier
     }
 
-    pub(crate) fn get(&self, seq: u64) -> Option<Link> {
+    pub(crate) fn get(&self, seq: u64) -> Option<HashLink> {
         self.0.get(&(seq / CHUNK))?[(seq % CHUNK) as usize]
     }
 
-    pub(crate) fn links(&self) -> impl DoubleEndedIterator<Item = (u64, Link)> {
+    pub(crate) fn links(&self) -> impl DoubleEndedIterator<Item = (u64, HashLink)> {
         self.0.iter().flat_map(|(chunk, links)| {
             links
                 .iter()

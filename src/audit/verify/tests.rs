@@ -2,8 +2,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{Integrity, IntegrityVerdict, Verifier};
-use crate::audit::fixtures::scaled;
-use crate::audit::fixtures::{self, Find};
+use crate::audit::fixtures::{self, Find, scaled};
 use crate::audit::record::chain::Head;
 use crate::audit::record::checkpoint::{Checkpoint, Witnessed};
 use crate::audit::record::signing::SigningKey;

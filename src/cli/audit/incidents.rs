@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::selection::{Selection, SourceFlags};
-use crate::audit::review::filter::Filter;
+use super::selection::{FilterFlags, SourceFlags};
+use crate::audit::review::filter::RecordFilter;
 use crate::audit::review::incidents::{self, Incidents};
 use crate::cluster::Connector;
 use crate::text::{data, output};
@@ -16,13 +16,13 @@ pub(crate) struct Flags {
     #[command(flatten)]
     sources: SourceFlags,
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-    output: Format,
+    output: IncidentsFormat,
     #[command(flatten)]
-    selection: Selection,
+    selection: FilterFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum IncidentsFormat {
     #[value(alias = "text")]
     Table,
     Json,
@@ -32,9 +32,9 @@ enum Format {
 pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
     let mut records = flags.selection.records(None, connector)?;
     // A revert names no ticket, and yet it may be an incident's outcome.
-    let by_ticket = Filter {
+    let by_ticket = RecordFilter {
         tickets: std::mem::take(&mut records.filter.tickets),
-        ..Filter::default()
+        ..RecordFilter::default()
     };
     let end = records
         .filter
@@ -48,8 +48,8 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
     let mut incidents = incidents.finish(end);
     incidents.retain(|incident| by_ticket.picks_ticket_named(&incident.ticket));
     output::print(&match flags.output {
-        Format::Table => incidents::text::text(&incidents),
-        Format::Json => data::json(&json!({"incidents": incidents}))? + "\n",
-        Format::Csv => incidents::text::csv(&incidents),
+        IncidentsFormat::Table => incidents::text::text(&incidents),
+        IncidentsFormat::Json => data::json(&json!({"incidents": incidents}))? + "\n",
+        IncidentsFormat::Csv => incidents::text::csv(&incidents),
     })
 }

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::api_audit::ApiAuditFlags;
 use super::keys::SealFlags;
-use super::selection::{Selection, SourceFlags};
+use super::selection::{FilterFlags, SourceFlags};
 use crate::audit::input::Input;
-use crate::audit::review::log::{self, Entry};
+use crate::audit::review::log::{self, LogEntry};
 use crate::cluster::Connector;
 use crate::k8s::json::Node;
 use crate::text::data::escaped_json;
@@ -30,7 +30,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     sources: SourceFlags,
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
-    output: Format,
+    output: LogFormat,
     /// Keep waiting for more records
     #[arg(short, long)]
     follow: bool,
@@ -42,11 +42,11 @@ pub(crate) struct Flags {
     #[command(flatten)]
     seal: SealFlags,
     #[command(flatten)]
-    selection: Selection,
+    selection: FilterFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
+enum LogFormat {
     #[value(alias = "text")]
     Table,
     Diff,
@@ -56,7 +56,7 @@ enum Format {
     Csv,
 }
 
-impl Format {
+impl LogFormat {
     fn header(self) -> String {
         match self {
             Self::Table => log::table_header(),
@@ -68,26 +68,26 @@ impl Format {
 
 /// Prints rows in blocks, which saves a system call for each. The header waits for the first block, so that stdout stays
 /// empty if the input cannot be read.
-struct Printer {
-    format: Format,
+struct LogPrinter {
+    format: LogFormat,
     /// Empty once it has been printed.
     pending_header: String,
     pending_rows: String,
     block_bytes: usize,
 }
 
-impl Printer {
+impl LogPrinter {
     fn row<'a>(
         &mut self,
-        entry: impl FnOnce() -> Entry<'a>,
+        entry: impl FnOnce() -> LogEntry<'a>,
         json: impl FnOnce() -> String,
     ) -> anyhow::Result<()> {
         let rows = &mut self.pending_rows;
         match self.format {
-            Format::Table => *rows += &entry().table_row(),
-            Format::Diff => *rows += &entry().diff(),
-            Format::Csv => *rows += &csv_row(&entry().csv_row()),
-            Format::Json => rows.extend([&escaped_json(json()), "\n"]),
+            LogFormat::Table => *rows += &entry().table_row(),
+            LogFormat::Diff => *rows += &entry().diff(),
+            LogFormat::Csv => *rows += &csv_row(&entry().csv_row()),
+            LogFormat::Json => rows.extend([&escaped_json(json()), "\n"]),
         }
         if self.pending_rows.len() < self.block_bytes {
             return Ok(());
@@ -98,7 +98,7 @@ impl Printer {
     fn flush(&mut self) -> anyhow::Result<()> {
         let rows = &mut self.pending_rows;
         rows.insert_str(0, &std::mem::take(&mut self.pending_header));
-        let printed = if self.format == Format::Diff {
+        let printed = if self.format == LogFormat::Diff {
             output::print_styled(rows)
         } else {
             output::print(rows)
@@ -119,7 +119,7 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
     if is_watched {
         input.hide_progress();
     }
-    let mut printer = Printer {
+    let mut printer = LogPrinter {
         format: flags.output,
         pending_header: flags.output.header(),
         pending_rows: String::new(),
@@ -129,7 +129,7 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
 
     for write in &api_audit.failed_open {
         if records.filter.picks_failed_open(write) {
-            printer.row(|| Entry::failed_open(write), || json!(write).to_string())?;
+            printer.row(|| LogEntry::failed_open(write), || json!(write).to_string())?;
         }
     }
     let mut print_record = |node: Node<'_>| {
@@ -143,7 +143,7 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
         if records.filter.went_round_git && api_audit.was_not_stored(&record.id) {
             return Ok(());
         }
-        let entry = || Entry::of(record, api_audit.by_record.get(&record.id));
+        let entry = || LogEntry::of(record, api_audit.by_record.get(&record.id));
         printer.row(entry, || {
             log::json_row(node, &reading, &api_audit, flags.seal.is_given())
         })

@@ -3,7 +3,7 @@
 use anstream::eprintln;
 
 use super::keys::SealFlags;
-use super::selection::{Selection, SourceFlags};
+use super::selection::{FilterFlags, SourceFlags};
 use crate::audit::record::Body;
 use crate::audit::review::patch::{self, Collector};
 use crate::cluster::Connector;
@@ -16,13 +16,13 @@ pub(crate) struct Flags {
     #[command(flatten)]
     seal: SealFlags,
     #[arg(short, long, default_value = "json", value_name = "FORMAT")]
-    output: Format,
+    output: PatchFormat,
     #[command(flatten)]
-    selection: Selection,
+    selection: FilterFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum PatchFormat {
     /// RFC 6902
     Json,
     /// The `patches` of a kustomization.yaml
@@ -54,8 +54,8 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
     let patch = collector.finish_in_part()?;
     eprintln!("warning: {}", patch::text::UNSEEN_REPOSITORY);
     let text = match flags.output {
-        Format::Kustomize => patch::text::kustomize_patch(&patch)?,
-        Format::Json => {
+        PatchFormat::Kustomize => patch::text::kustomize_patch(&patch)?,
+        PatchFormat::Json => {
             // JSON has no comments, so the notes go to stderr.
             eprintln!("{}", patch::text::patch_notes(&patch).join("\n"));
             text::data::pretty_json(&patch.operations())? + "\n"

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::selection::{Selection, SourceFlags};
+use super::selection::{FilterFlags, SourceFlags};
 use crate::audit::record::Body;
 use crate::audit::review::replay::{self, Replay};
 use crate::cli::flags::Format;
@@ -21,7 +21,7 @@ pub(crate) struct Flags {
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
     output: Format,
     #[command(flatten)]
-    selection: Selection,
+    selection: FilterFlags,
 }
 
 pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {

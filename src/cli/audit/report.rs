@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::api_audit::ApiAuditFlags;
 use super::keys::{KeyFlags, SealFlags};
-use super::selection::{Selection, SourceFlags};
+use super::selection::{FilterFlags, SourceFlags};
 use crate::audit::input::Input;
 use crate::audit::record::parse::{self, Reading};
 use crate::audit::review::incidents::Incidents;
@@ -30,7 +30,7 @@ pub(crate) struct Flags {
     #[arg(short, long, alias = "output", value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    selection: Selection,
+    selection: FilterFlags,
 }
 
 pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 
-use crate::audit::input::Sources;
+use crate::audit::input::RecordSources;
+use crate::audit::input::filtered_records::FilteredRecords;
 use crate::audit::record::seal::KeyRing;
-use crate::audit::review::filter::Filter;
-use crate::audit::review::filtered_records::FilteredRecords;
+use crate::audit::review::filter::RecordFilter;
 use crate::audit::verify::Period;
 use crate::cluster::Connector;
 use crate::decision::Reason;
@@ -38,7 +38,7 @@ impl PeriodFlags {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters (globs; repeat one for alternatives; also -n)")]
-pub(crate) struct Selection {
+pub(crate) struct FilterFlags {
     #[command(flatten)]
     period: PeriodFlags,
     #[arg(long, value_name = "NAME")]
@@ -114,7 +114,7 @@ fn parse_object(text: &str) -> Option<(KindPattern, &str)> {
     Some((parse_kind(kind).ok()?, name))
 }
 
-impl Selection {
+impl FilterFlags {
     pub(crate) fn records(
         mut self,
         ring: Option<KeyRing>,
@@ -127,7 +127,7 @@ impl Selection {
             self.name = vec![name.into()];
         }
         let Period { since, until } = self.period.period()?;
-        let filter = Filter {
+        let filter = RecordFilter {
             since,
             until,
             tickets: self.ticket,
@@ -157,7 +157,7 @@ pub(crate) struct SourceFlags {
     installation: Option<String>,
 }
 
-impl From<SourceFlags> for Sources {
+impl From<SourceFlags> for RecordSources {
     fn from(
         SourceFlags {
             sources,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::selection::{Selection, SourceFlags};
+use super::selection::{FilterFlags, SourceFlags};
 use crate::audit::review::suggest::{self, Suggester};
 use crate::cluster::Connector;
 use crate::policy::file::LoadedPolicy;
@@ -18,7 +18,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     #[command(flatten)]
-    selection: Selection,
+    selection: FilterFlags,
 }
 
 pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {

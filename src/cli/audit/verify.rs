@@ -5,7 +5,7 @@ use super::selection::{PeriodFlags, SourceFlags};
 use crate::audit::input::Input;
 use crate::audit::record::parse;
 use crate::audit::verify::{self, IntegrityVerdict};
-use crate::cli::Outcome;
+use crate::cli::Exit;
 use crate::cli::flags::Format;
 use crate::cluster::Connector;
 
@@ -21,7 +21,7 @@ pub(crate) struct Flags {
     output: Format,
 }
 
-pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome> {
+pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let mut verifier = flags.keys.verifier()?;
     let mut input = Input::open_to_verify(
         &flags.sources.into(),
@@ -39,8 +39,8 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Outcome
         .output
         .print(&integrity, || verify::text::integrity(&integrity))?;
     Ok(if integrity.verdict == IntegrityVerdict::Tampered {
-        Outcome::Finding
+        Exit::Finding
     } else {
-        Outcome::Success
+        Exit::Success
     })
 }

@@ -13,12 +13,12 @@ const MAX_PLACES: usize = 3;
 
 /// The sources that a viewer may read.
 #[derive(Clone, Copy)]
-pub(super) struct Sources<'a> {
+pub(super) struct FluxSources<'a> {
     pub cache: &'a Cache,
     pub viewer: Viewer<'a>,
 }
 
-impl Sources<'_> {
+impl FluxSources<'_> {
     /// Where `path` in `source` is kept. The way back ends at the first object that is unknown or may not be read.
     pub(super) fn locate(self, source: &ObjectRef, path: &str) -> Vec<SourceLocation> {
         let mut places = vec![(source.clone(), path.to_owned())];

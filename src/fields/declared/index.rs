@@ -12,14 +12,14 @@ const MAX_SEARCHED: usize = 16;
 
 /// Each table is built when it is first needed, and is found again by where its map or list lies in memory.
 #[derive(Default)]
-pub(super) struct Index<'a> {
+pub(super) struct LookupTables<'a> {
     fields: HashMap<usize, HashMap<Cow<'a, str>, Node<'a>>>,
     lists: HashMap<usize, Vec<Node<'a>>>,
     keyed_lists: HashMap<usize, HashMap<String, Vec<Node<'a>>>>,
     field_sets: HashMap<usize, ItemSets<'a>>,
 }
 
-impl<'a> Index<'a> {
+impl<'a> LookupTables<'a> {
     pub(super) fn field(&mut self, map: Node<'a>, name: &str) -> Option<Node<'a>> {
         if map.entries().nth(MAX_SEARCHED).is_none() {
             let found = map.fields().find(|(key, _)| key == name);
@@ -125,7 +125,7 @@ fn item_key(name: &str) -> Option<Document<'_>> {
     }
 }
 
-/// Like [`Index::item_set`], without a table.
+/// Like [`LookupTables::item_set`], without a table.
 fn search_item_set<'a>(set: Node<'a>, item: Node<'_>) -> Option<Node<'a>> {
     let identifies = |key: Node<'_>| {
         if key.is_object() {

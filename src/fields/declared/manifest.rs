@@ -1,20 +1,20 @@
 //! Looks a change up in the manifest that was last applied client-side.
 
 use super::Standing;
-use super::index::Index;
+use super::index::LookupTables;
 use super::strategy::{ListStrategy, MapStrategy, Strategies, metadata_list};
 use crate::fields::diff::same_scalar;
 use crate::fields::path::{Segment, Step};
 use crate::k8s::json::Node;
 
-pub(super) struct Search<'s, 'a> {
+pub(super) struct ManifestSearch<'s, 'a> {
     pub manifest: Node<'a>,
     pub strategies: &'s Strategies,
-    pub index: &'s mut Index<'a>,
+    pub index: &'s mut LookupTables<'a>,
     pub path: &'s [Step<'s>],
 }
 
-impl<'a> Search<'_, 'a> {
+impl<'a> ManifestSearch<'_, 'a> {
     pub(super) fn standing(mut self) -> Standing {
         self.below(self.manifest, 0)
     }

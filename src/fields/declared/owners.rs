@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 
 use super::in_field_set;
-use super::index::Index;
+use super::index::LookupTables;
 use crate::fields::diff::Change;
 use crate::fields::managed;
 use crate::fields::pattern::work::{STEP, Work};
@@ -14,7 +14,7 @@ use crate::k8s::json::Node;
 pub(crate) struct Owners<'a> {
     /// Each entry's field manager and field set.
     entries: Vec<(Cow<'a, str>, Node<'a>)>,
-    index: RefCell<Index<'a>>,
+    index: RefCell<LookupTables<'a>>,
 }
 
 impl<'a> Owners<'a> {

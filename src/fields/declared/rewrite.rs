@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::source::{Source, last_applied};
+use super::source::{DeclaredSource, last_applied};
 use crate::fields::diff::{Change, Changes, Extent};
 use crate::fields::managed::{self, MANAGED_FIELDS, Ownership, SetKey, entries_of};
 use crate::fields::path::{Path, Segment, Step};
@@ -22,16 +22,18 @@ pub(crate) fn rewritten<'a>(
 ) -> Option<Change<'a>> {
     let old_metadata = old.get("metadata");
     let new_metadata = new.get("metadata");
-    let source = Source::of(old_metadata, field_managers);
-    let new_source = Source::of(new_metadata, field_managers);
+    let source = DeclaredSource::of(old_metadata, field_managers);
+    let new_source = DeclaredSource::of(new_metadata, field_managers);
     let old_manifest = last_applied(old_metadata);
     let new_manifest = last_applied(new_metadata);
     let is_applied = old_manifest.raw() != new_manifest.raw();
     let manifest_misleads = match source {
-        Source::LastApplied => {
+        DeclaredSource::LastApplied => {
             is_applied && drops_unchanged_field(old_manifest, new_manifest, changes)
         }
-        Source::FieldSets | Source::Unknown => is_applied && new_source == Source::LastApplied,
+        DeclaredSource::FieldSets | DeclaredSource::Unknown => {
+            is_applied && new_source == DeclaredSource::LastApplied
+        }
     };
     if manifest_misleads {
         return Some(change_at(
@@ -41,7 +43,8 @@ pub(crate) fn rewritten<'a>(
         ));
     }
     // A `kubectl apply` takes the annotation from the manager, whose field set then speaks for Git.
-    let changes_source = source != new_source && !(is_applied && source == Source::LastApplied);
+    let changes_source =
+        source != new_source && !(is_applied && source == DeclaredSource::LastApplied);
     (changes_source
         || rewrites_field_sets(old, new, field_managers)
         || claims_unchanged_field(old, new))

@@ -5,13 +5,13 @@ use crate::k8s::json::Node;
 use crate::k8s::object::LAST_APPLIED;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum DeclaredSource {
     LastApplied,
     FieldSets,
     Unknown,
 }
 
-impl Source {
+impl DeclaredSource {
     /// The last-applied annotation outlives client-side apply. It is stale once a manager has applied the
     /// object server-side, or has taken over an object that somebody else applied.
     pub(super) fn of(metadata: Node<'_>, field_managers: &[&str]) -> Self {

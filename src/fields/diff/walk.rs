@@ -18,7 +18,7 @@ pub(super) enum Detail {
     Leaves,
 }
 
-pub(super) struct Walk<'a> {
+pub(super) struct DiffWalk<'a> {
     pub changes: Changes<'a>,
     /// The path to the values that are being compared.
     path: Path<'a>,
@@ -35,13 +35,13 @@ enum Side {
 }
 
 /// A field of the old or the new map.
-struct Field<'a> {
+struct SidedField<'a> {
     name: Cow<'a, str>,
     side: Side,
     value: Node<'a>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> DiffWalk<'a> {
     pub(super) fn new(extent: Extent, detail: Detail) -> Self {
         Self {
             changes: Changes::default(),
@@ -183,8 +183,8 @@ impl<'a> Walk<'a> {
 
 /// The fields of both maps, except those that have the same text at the same position. Two versions of a map usually
 /// have the same fields in the same order, so few are left to be matched by name.
-fn unmatched_fields<'a>(old: Node<'a>, new: Node<'a>) -> Vec<Field<'a>> {
-    let field = |side, (key, value): (Node<'a>, Node<'a>)| Field {
+fn unmatched_fields<'a>(old: Node<'a>, new: Node<'a>) -> Vec<SidedField<'a>> {
+    let field = |side, (key, value): (Node<'a>, Node<'a>)| SidedField {
         name: key.text(),
         side,
         value,

@@ -7,7 +7,7 @@ use super::expression::Expression;
 pub(super) const MAX_VARIABLES: usize = 8;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Filter {
+pub(crate) enum JqFilter {
     Identity,
     Empty,
     Literal(Literal),
@@ -27,7 +27,7 @@ pub(crate) enum Filter {
     /// Whether any output is neither null nor false.
     Any(Box<Self>),
     /// A run of one operator is flat, so that only nesting, which is limited, makes the tree deep.
-    Chain(Operator, Box<[Self]>),
+    Chain(JqOperator, Box<[Self]>),
     Compare(Comparison, Box<[Self; 2]>),
     /// The condition and both branches.
     If(Box<[Self; 3]>),
@@ -46,7 +46,7 @@ pub(crate) enum Literal {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Operator {
+pub(crate) enum JqOperator {
     Pipe,
     Comma,
     /// `//`
@@ -85,8 +85,8 @@ impl Comparison {
     }
 }
 
-impl Filter {
-    pub(super) fn chain(operator: Operator, operands: Vec<Self>) -> Self {
+impl JqFilter {
+    pub(super) fn chain(operator: JqOperator, operands: Vec<Self>) -> Self {
         match <[Self; 1]>::try_from(operands) {
             Ok([only]) => only,
             Err(operands) => Self::Chain(operator, operands.into()),
@@ -94,11 +94,11 @@ impl Filter {
     }
 
     pub(super) fn then(self, next: Self) -> Self {
-        Self::chain(Operator::Pipe, vec![self, next])
+        Self::chain(JqOperator::Pipe, vec![self, next])
     }
 
     pub(super) fn may_have_several_outputs(&self) -> bool {
-        matches!(self, Self::Every | Self::Chain(Operator::Comma, _))
+        matches!(self, Self::Every | Self::Chain(JqOperator::Comma, _))
             || self.children().iter().any(Self::may_have_several_outputs)
     }
 

@@ -1,14 +1,14 @@
 //! Runs a jq filter as a condition on one value.
 
-use super::filter::{Comparison, Filter, MAX_VARIABLES, Operator, TextTest};
-use super::operand::{Failure, Operand};
+use super::filter::{Comparison, JqFilter, JqOperator, MAX_VARIABLES, TextTest};
+use super::operand::{JqFailure, Operand};
 use super::work::{STEP, Text, Work};
 use crate::k8s::json::Node;
 
 /// Bounds the memory that a filter takes while it runs.
 const MAX_OUTPUTS: usize = 4096;
 
-type Outputs<'a> = Result<Vec<Operand<'a>>, Failure>;
+type Outputs<'a> = Result<Vec<Operand<'a>>, JqFailure>;
 
 #[derive(Clone)]
 pub(super) struct Interpreter<'a> {
@@ -25,13 +25,13 @@ impl<'a> Interpreter<'a> {
     }
 
     /// Whether `select(filter)` passes `node` on. An error picks nothing, as in Argo CD.
-    pub(super) fn accepts(&self, filter: &'a Filter, node: Node<'a>) -> bool {
+    pub(super) fn accepts(&self, filter: &'a JqFilter, node: Node<'a>) -> bool {
         self.run_on(filter, node)
             .is_ok_and(|outputs| outputs.iter().any(Operand::is_truthy))
     }
 
     /// Sets a variable, and says whether `source` had exactly one output to set it to.
-    pub(super) fn bind(&mut self, slot: usize, source: &'a Filter, node: Node<'a>) -> bool {
+    pub(super) fn bind(&mut self, slot: usize, source: &'a JqFilter, node: Node<'a>) -> bool {
         let outputs = self.run_on(source, node);
         let Ok([value]) = outputs.as_deref() else {
             return false;
@@ -40,49 +40,49 @@ impl<'a> Interpreter<'a> {
         true
     }
 
-    fn run_on(&self, filter: &'a Filter, node: Node<'a>) -> Outputs<'a> {
+    fn run_on(&self, filter: &'a JqFilter, node: Node<'a>) -> Outputs<'a> {
         self.run(filter, &Operand::of_node(node, self.work)?)
     }
 
-    fn run(&self, filter: &'a Filter, input: &Operand<'a>) -> Outputs<'a> {
+    fn run(&self, filter: &'a JqFilter, input: &Operand<'a>) -> Outputs<'a> {
         let work = self.work;
         work.spend(STEP)?;
         let one = |output| Ok(vec![output]);
         let read = |node| one(Operand::of_node(node, work)?);
         let answer = |holds| one(Operand::Bool(holds));
         match filter {
-            Filter::Identity => one(input.clone()),
-            Filter::Empty => Ok(Vec::new()),
-            Filter::Literal(literal) => one(Operand::of_literal(literal)),
-            Filter::Variable(slot) => one(self.variables[*slot].clone()),
-            Filter::Field(name) => read(input.field(name, work)?.unwrap_or_default()),
-            Filter::Item(position) => read(input.item(*position, work)?),
-            Filter::Every => self.each(input.members()?, read),
-            Filter::Not => answer(!input.is_truthy()),
-            Filter::Length => one(Operand::Number(input.length(work)?)),
-            Filter::Type => one(Operand::Text(Text::Borrowed(input.kind().1))),
-            Filter::Has(name) => answer(input.field(name, work)?.is_some()),
-            Filter::Text(test, part) => answer(self.has_part(*test, input.text()?, part)?),
-            Filter::Test(expression) => answer(expression.matches(input.text()?, work)?),
-            Filter::Try(inner) => match self.run(inner, input) {
-                Err(Failure::WrongType) => Ok(Vec::new()),
+            JqFilter::Identity => one(input.clone()),
+            JqFilter::Empty => Ok(Vec::new()),
+            JqFilter::Literal(literal) => one(Operand::of_literal(literal)),
+            JqFilter::Variable(slot) => one(self.variables[*slot].clone()),
+            JqFilter::Field(name) => read(input.field(name, work)?.unwrap_or_default()),
+            JqFilter::Item(position) => read(input.item(*position, work)?),
+            JqFilter::Every => self.each(input.members()?, read),
+            JqFilter::Not => answer(!input.is_truthy()),
+            JqFilter::Length => one(Operand::Number(input.length(work)?)),
+            JqFilter::Type => one(Operand::Text(Text::Borrowed(input.kind().1))),
+            JqFilter::Has(name) => answer(input.field(name, work)?.is_some()),
+            JqFilter::Text(test, part) => answer(self.has_part(*test, input.text()?, part)?),
+            JqFilter::Test(expression) => answer(expression.matches(input.text()?, work)?),
+            JqFilter::Try(inner) => match self.run(inner, input) {
+                Err(JqFailure::WrongType) => Ok(Vec::new()),
                 outputs => outputs,
             },
-            Filter::Select(condition) => {
+            JqFilter::Select(condition) => {
                 let outputs = self.run(condition, input)?;
                 let passes = outputs.into_iter().filter(Operand::is_truthy);
                 self.each(passes, |_| one(input.clone()))
             }
-            Filter::Any(inner) => answer(self.run(inner, input)?.iter().any(Operand::is_truthy)),
-            Filter::Chain(operator, operands) => self.chain(*operator, operands, input),
-            Filter::Compare(comparison, sides) => self.compare(*comparison, sides, input),
-            Filter::If(parts) => {
+            JqFilter::Any(inner) => answer(self.run(inner, input)?.iter().any(Operand::is_truthy)),
+            JqFilter::Chain(operator, operands) => self.chain(*operator, operands, input),
+            JqFilter::Compare(comparison, sides) => self.compare(*comparison, sides, input),
+            JqFilter::If(parts) => {
                 let [condition, then, otherwise] = &**parts;
                 self.each(self.run(condition, input)?, |value| {
                     self.run(if value.is_truthy() { then } else { otherwise }, input)
                 })
             }
-            Filter::Bind(slot, parts) => {
+            JqFilter::Bind(slot, parts) => {
                 let [source, body] = &**parts;
                 self.each(self.run(source, input)?, |value| {
                     let mut inner = self.clone();
@@ -105,7 +105,7 @@ impl<'a> Interpreter<'a> {
             self.work.spend(more.len() * STEP)?;
             outputs.extend(more);
             if outputs.len() > MAX_OUTPUTS {
-                return Err(Failure::TooCostly);
+                return Err(JqFailure::TooCostly);
             }
         }
         Ok(outputs)
@@ -113,24 +113,24 @@ impl<'a> Interpreter<'a> {
 
     fn chain(
         &self,
-        operator: Operator,
-        operands: &'a [Filter],
+        operator: JqOperator,
+        operands: &'a [JqFilter],
         input: &Operand<'a>,
     ) -> Outputs<'a> {
         match operator {
-            Operator::Pipe => operands
+            JqOperator::Pipe => operands
                 .iter()
                 .try_fold(vec![input.clone()], |values, next| {
                     self.each(values, |value| self.run(next, &value))
                 }),
-            Operator::Comma => self.each(operands, |operand| self.run(operand, input)),
-            Operator::Fallback => self.first_truthy(operands, input),
-            Operator::Or => self.until(true, operands, input),
-            Operator::And => self.until(false, operands, input),
+            JqOperator::Comma => self.each(operands, |operand| self.run(operand, input)),
+            JqOperator::Fallback => self.first_truthy(operands, input),
+            JqOperator::Or => self.until(true, operands, input),
+            JqOperator::And => self.until(false, operands, input),
         }
     }
 
-    fn first_truthy(&self, operands: &'a [Filter], input: &Operand<'a>) -> Outputs<'a> {
+    fn first_truthy(&self, operands: &'a [JqFilter], input: &Operand<'a>) -> Outputs<'a> {
         let Some((last, others)) = operands.split_last() else {
             return Ok(Vec::new());
         };
@@ -145,7 +145,7 @@ impl<'a> Interpreter<'a> {
     }
 
     /// `or` runs its operands until one is true, and `and` until one is false.
-    fn until(&self, decisive: bool, operands: &'a [Filter], input: &Operand<'a>) -> Outputs<'a> {
+    fn until(&self, decisive: bool, operands: &'a [JqFilter], input: &Operand<'a>) -> Outputs<'a> {
         let mut answers = vec![Operand::Bool(!decisive)];
         for operand in operands {
             answers = self.each(answers, |answer| {
@@ -164,7 +164,7 @@ impl<'a> Interpreter<'a> {
     fn compare(
         &self,
         comparison: Comparison,
-        [left, right]: &'a [Filter; 2],
+        [left, right]: &'a [JqFilter; 2],
         input: &Operand<'a>,
     ) -> Outputs<'a> {
         self.each(self.run(right, input)?, |right| {
@@ -175,7 +175,7 @@ impl<'a> Interpreter<'a> {
         })
     }
 
-    fn has_part(&self, test: TextTest, whole: &str, part: &str) -> Result<bool, Failure> {
+    fn has_part(&self, test: TextTest, whole: &str, part: &str) -> Result<bool, JqFailure> {
         self.work.spend(part.len())?;
         Ok(match test {
             TextTest::StartsWith => whole.starts_with(part),

@@ -17,7 +17,7 @@
 //! ```
 
 use super::expression::Expression;
-use super::filter::{Comparison, Filter, Literal, MAX_VARIABLES, Operator, TextTest};
+use super::filter::{Comparison, JqFilter, JqOperator, Literal, MAX_VARIABLES, TextTest};
 use super::{Pattern, alternatives};
 
 const MAX_EXPRESSION_BYTES: usize = 1024;
@@ -90,23 +90,23 @@ impl<'a> Parser<'a> {
     fn chain(
         &mut self,
         token: &str,
-        operator: Operator,
-        operand: fn(&mut Self) -> Option<Filter>,
-    ) -> Option<Filter> {
+        operator: JqOperator,
+        operand: fn(&mut Self) -> Option<JqFilter>,
+    ) -> Option<JqFilter> {
         let mut operands = vec![operand(self)?];
         while self.eat(token) {
             operands.push(operand(self)?);
         }
-        Some(Filter::chain(operator, operands))
+        Some(JqFilter::chain(operator, operands))
     }
 
-    fn pipeline(&mut self) -> Option<Filter> {
-        self.chain("|", Operator::Pipe, Self::stage_or_binding)
+    fn pipeline(&mut self) -> Option<JqFilter> {
+        self.chain("|", JqOperator::Pipe, Self::stage_or_binding)
     }
 
-    fn stage_or_binding(&mut self) -> Option<Filter> {
+    fn stage_or_binding(&mut self) -> Option<JqFilter> {
         let start = self.rest.trim_start().len();
-        let stage = self.chain(",", Operator::Comma, Self::fallback)?;
+        let stage = self.chain(",", JqOperator::Comma, Self::fallback)?;
         if !self.eat("as") {
             return Some(stage);
         }
@@ -122,22 +122,22 @@ impl<'a> Parser<'a> {
         self.scope.push((name, slot));
         let body = self.pipeline()?;
         self.scope.pop();
-        Some(Filter::Bind(slot, [stage, body].into()))
+        Some(JqFilter::Bind(slot, [stage, body].into()))
     }
 
-    fn fallback(&mut self) -> Option<Filter> {
-        self.chain("//", Operator::Fallback, Self::disjunction)
+    fn fallback(&mut self) -> Option<JqFilter> {
+        self.chain("//", JqOperator::Fallback, Self::disjunction)
     }
 
-    fn disjunction(&mut self) -> Option<Filter> {
-        self.chain("or", Operator::Or, Self::conjunction)
+    fn disjunction(&mut self) -> Option<JqFilter> {
+        self.chain("or", JqOperator::Or, Self::conjunction)
     }
 
-    fn conjunction(&mut self) -> Option<Filter> {
-        self.chain("and", Operator::And, Self::comparison)
+    fn conjunction(&mut self) -> Option<JqFilter> {
+        self.chain("and", JqOperator::And, Self::comparison)
     }
 
-    fn comparison(&mut self) -> Option<Filter> {
+    fn comparison(&mut self) -> Option<JqFilter> {
         let left = self.term()?;
         for (token, comparison) in [
             ("==", Comparison::Equal),
@@ -148,13 +148,13 @@ impl<'a> Parser<'a> {
             (">", Comparison::Greater),
         ] {
             if self.eat(token) {
-                return Some(Filter::Compare(comparison, [left, self.term()?].into()));
+                return Some(JqFilter::Compare(comparison, [left, self.term()?].into()));
             }
         }
         Some(left)
     }
 
-    fn term(&mut self) -> Option<Filter> {
+    fn term(&mut self) -> Option<JqFilter> {
         self.rest = self.rest.trim_start();
         let start = self.rest.len();
         let mut steps = vec![self.primary()?];
@@ -172,12 +172,12 @@ impl<'a> Parser<'a> {
                 steps.push(optional(last));
             } else {
                 self.last_term_start = start;
-                return Some(Filter::chain(Operator::Pipe, steps));
+                return Some(JqFilter::chain(JqOperator::Pipe, steps));
             }
         }
     }
 
-    fn primary(&mut self) -> Option<Filter> {
+    fn primary(&mut self) -> Option<JqFilter> {
         if self.eat(".") {
             if self
                 .rest
@@ -186,7 +186,7 @@ impl<'a> Parser<'a> {
                 return self.field();
             }
             // `..` is recursive descent.
-            (!self.rest.starts_with('.')).then_some(Filter::Identity)
+            (!self.rest.starts_with('.')).then_some(JqFilter::Identity)
         } else if self.rest.starts_with('(') {
             self.parenthesised(Self::pipeline)
         } else if self.eat("if") {
@@ -195,16 +195,16 @@ impl<'a> Parser<'a> {
         } else if self.eat("$") {
             let name = self.name()?;
             let (_, slot) = self.scope.iter().rfind(|(known, _)| *known == name)?;
-            Some(Filter::Variable(*slot))
+            Some(JqFilter::Variable(*slot))
         } else if let Some(name) = self.name() {
             self.function(name)
         } else {
-            self.literal().map(Filter::Literal)
+            self.literal().map(JqFilter::Literal)
         }
     }
 
     /// Reads what follows `if` or `elif`.
-    fn branches(&mut self) -> Option<Filter> {
+    fn branches(&mut self) -> Option<JqFilter> {
         let condition = self.pipeline()?;
         self.require("then")?;
         let then = self.pipeline()?;
@@ -213,69 +213,71 @@ impl<'a> Parser<'a> {
         } else if self.eat("else") {
             self.pipeline()?
         } else {
-            Filter::Identity
+            JqFilter::Identity
         };
-        Some(Filter::If([condition, then, otherwise].into()))
+        Some(JqFilter::If([condition, then, otherwise].into()))
     }
 
-    fn function(&mut self, name: &str) -> Option<Filter> {
+    fn function(&mut self, name: &str) -> Option<JqFilter> {
         let mut text = || self.parenthesised(Self::string);
         Some(match name {
-            "null" => Filter::Literal(Literal::Null),
-            "true" => Filter::Literal(Literal::Bool(true)),
-            "false" => Filter::Literal(Literal::Bool(false)),
-            "empty" => Filter::Empty,
-            "not" => Filter::Not,
-            "length" => Filter::Length,
-            "type" => Filter::Type,
-            "has" => Filter::Has(text()?),
-            "startswith" => Filter::Text(TextTest::StartsWith, text()?),
-            "endswith" => Filter::Text(TextTest::EndsWith, text()?),
-            "contains" => Filter::Text(TextTest::Contains, text()?),
-            "test" => Filter::Test(Expression::unanchored(&text()?)?.into()),
-            "select" => Filter::Select(self.parenthesised(Self::pipeline)?.into()),
-            "any" => Filter::Any(self.quantified()?.into()),
-            "all" => Filter::Any(self.quantified()?.then(Filter::Not).into()).then(Filter::Not),
+            "null" => JqFilter::Literal(Literal::Null),
+            "true" => JqFilter::Literal(Literal::Bool(true)),
+            "false" => JqFilter::Literal(Literal::Bool(false)),
+            "empty" => JqFilter::Empty,
+            "not" => JqFilter::Not,
+            "length" => JqFilter::Length,
+            "type" => JqFilter::Type,
+            "has" => JqFilter::Has(text()?),
+            "startswith" => JqFilter::Text(TextTest::StartsWith, text()?),
+            "endswith" => JqFilter::Text(TextTest::EndsWith, text()?),
+            "contains" => JqFilter::Text(TextTest::Contains, text()?),
+            "test" => JqFilter::Test(Expression::unanchored(&text()?)?.into()),
+            "select" => JqFilter::Select(self.parenthesised(Self::pipeline)?.into()),
+            "any" => JqFilter::Any(self.quantified()?.into()),
+            "all" => {
+                JqFilter::Any(self.quantified()?.then(JqFilter::Not).into()).then(JqFilter::Not)
+            }
             "IN" => {
-                let sides = [Filter::Identity, self.parenthesised(Self::pipeline)?];
-                Filter::Any(Filter::Compare(Comparison::Equal, sides.into()).into())
+                let sides = [JqFilter::Identity, self.parenthesised(Self::pipeline)?];
+                JqFilter::Any(JqFilter::Compare(Comparison::Equal, sides.into()).into())
             }
             _ => return None,
         })
     }
 
     /// Reads the arguments of `any` or `all`, which are `(condition)`, `(source; condition)` or none.
-    fn quantified(&mut self) -> Option<Filter> {
+    fn quantified(&mut self) -> Option<JqFilter> {
         if !self.rest.trim_start().starts_with('(') {
-            return Some(Filter::Every);
+            return Some(JqFilter::Every);
         }
         self.parenthesised(|parser| {
             let first = parser.pipeline()?;
             Some(if parser.eat(";") {
                 first.then(parser.pipeline()?)
             } else {
-                Filter::Every.then(first)
+                JqFilter::Every.then(first)
             })
         })
     }
 
     /// Reads what follows a `.`.
-    fn field(&mut self) -> Option<Filter> {
+    fn field(&mut self) -> Option<JqFilter> {
         if self.rest.starts_with('"') {
-            return self.string().map(Filter::Field);
+            return self.string().map(JqFilter::Field);
         }
-        Some(Filter::Field(self.name()?.into()))
+        Some(JqFilter::Field(self.name()?.into()))
     }
 
     /// Reads what follows a `[`.
-    fn subscript(&mut self) -> Option<Filter> {
+    fn subscript(&mut self) -> Option<JqFilter> {
         if self.eat("]") {
-            return Some(Filter::Every);
+            return Some(JqFilter::Every);
         }
         let step = if self.rest.trim_start().starts_with('"') {
-            Filter::Field(self.string()?)
+            JqFilter::Field(self.string()?)
         } else {
-            Filter::Item(self.number()?)
+            JqFilter::Item(self.number()?)
         };
         self.eat("]").then_some(step)
     }
@@ -323,12 +325,12 @@ impl<'a> Parser<'a> {
 
 /// `step?`. jq keeps the outputs that come before an error, and the interpreter does not. Where there may be some, the
 /// error is left to stand, so that the expression picks nothing.
-fn optional(step: Filter) -> Filter {
+fn optional(step: JqFilter) -> JqFilter {
     match step {
-        Filter::Every => Filter::Try(step.into()),
-        Filter::Try(_) => step,
+        JqFilter::Every => JqFilter::Try(step.into()),
+        JqFilter::Try(_) => step,
         _ if step.may_have_several_outputs() => step,
-        _ => Filter::Try(step.into()),
+        _ => JqFilter::Try(step.into()),
     }
 }
 

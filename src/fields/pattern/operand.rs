@@ -21,21 +21,21 @@ pub(super) enum Operand<'a> {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Failure {
+pub(super) enum JqFailure {
     /// An error in jq too, which `?` suppresses.
     WrongType,
     /// jq would have an answer, but it is not known.
     TooCostly,
 }
 
-impl From<Exhausted> for Failure {
+impl From<Exhausted> for JqFailure {
     fn from(_: Exhausted) -> Self {
         Self::TooCostly
     }
 }
 
 impl<'a> Operand<'a> {
-    pub(super) fn of_node(node: Node<'a>, work: &Work) -> Result<Self, Failure> {
+    pub(super) fn of_node(node: Node<'a>, work: &Work) -> Result<Self, JqFailure> {
         work.spend(STEP)?;
         Ok(match node.raw() {
             "null" => Self::Null,
@@ -46,7 +46,7 @@ impl<'a> Operand<'a> {
             raw if raw.starts_with('"') => Self::Text(work.text(node)?),
             raw => {
                 work.spend(raw.len())?;
-                Self::Number(raw.parse().map_err(|_| Failure::WrongType)?)
+                Self::Number(raw.parse().map_err(|_| JqFailure::WrongType)?)
             }
         })
     }
@@ -66,10 +66,10 @@ impl<'a> Operand<'a> {
         !matches!(self, Self::Null | Self::Bool(false))
     }
 
-    pub(super) fn text(&self) -> Result<&str, Failure> {
+    pub(super) fn text(&self) -> Result<&str, JqFailure> {
         match self {
             Self::Text(text) => Ok(text),
-            _ => Err(Failure::WrongType),
+            _ => Err(JqFailure::WrongType),
         }
     }
 
@@ -86,11 +86,11 @@ impl<'a> Operand<'a> {
     }
 
     /// Returns `None` if there is no such field, which differs from one that is null.
-    pub(super) fn field(&self, name: &str, work: &Work) -> Result<Option<Node<'a>>, Failure> {
+    pub(super) fn field(&self, name: &str, work: &Work) -> Result<Option<Node<'a>>, JqFailure> {
         let map = match self {
             Self::Null => Node::ABSENT,
             Self::Map(map) => *map,
-            _ => return Err(Failure::WrongType),
+            _ => return Err(JqFailure::WrongType),
         };
         for (key, value) in map.entries() {
             work.spend(VISIT + key.raw().len())?;
@@ -101,11 +101,11 @@ impl<'a> Operand<'a> {
         Ok(None)
     }
 
-    pub(super) fn item(&self, position: usize, work: &Work) -> Result<Node<'a>, Failure> {
+    pub(super) fn item(&self, position: usize, work: &Work) -> Result<Node<'a>, JqFailure> {
         let list = match self {
             Self::Null => Node::ABSENT,
             Self::List(list) => *list,
-            _ => return Err(Failure::WrongType),
+            _ => return Err(JqFailure::WrongType),
         };
         for (at, item) in list.items().enumerate() {
             work.spend(VISIT)?;
@@ -117,14 +117,14 @@ impl<'a> Operand<'a> {
     }
 
     /// The items of a list, or the values of a map.
-    pub(super) fn members(&self) -> Result<impl Iterator<Item = Node<'a>> + use<'a>, Failure> {
+    pub(super) fn members(&self) -> Result<impl Iterator<Item = Node<'a>> + use<'a>, JqFailure> {
         let (Self::List(node) | Self::Map(node)) = *self else {
-            return Err(Failure::WrongType);
+            return Err(JqFailure::WrongType);
         };
         Ok(node.items().chain(node.entries().map(|(_, value)| value)))
     }
 
-    pub(super) fn length(&self, work: &Work) -> Result<f64, Failure> {
+    pub(super) fn length(&self, work: &Work) -> Result<f64, JqFailure> {
         let count = match self {
             Self::Null => 0,
             Self::Number(number) => return Ok(number.abs()),
@@ -138,16 +138,16 @@ impl<'a> Operand<'a> {
                 count
             }
         };
-        let count = u32::try_from(count).map_err(|_| Failure::TooCostly)?;
+        let count = u32::try_from(count).map_err(|_| JqFailure::TooCostly)?;
         Ok(count.into())
     }
 
     /// Two lists or two maps are compared only if one of them is empty.
-    pub(super) fn compare(&self, other: &Self, work: &Work) -> Result<Ordering, Failure> {
+    pub(super) fn compare(&self, other: &Self, work: &Work) -> Result<Ordering, JqFailure> {
         Ok(match (self, other) {
             (Self::Bool(left), Self::Bool(right)) => left.cmp(right),
             (Self::Number(left), Self::Number(right)) => {
-                left.partial_cmp(right).ok_or(Failure::WrongType)?
+                left.partial_cmp(right).ok_or(JqFailure::WrongType)?
             }
             (Self::Text(left), Self::Text(right)) => {
                 work.spend(left.len().min(right.len()))?;
@@ -155,7 +155,7 @@ impl<'a> Operand<'a> {
             }
             (Self::List(left), Self::List(right)) | (Self::Map(left), Self::Map(right)) => {
                 if !left.is_empty() && !right.is_empty() {
-                    return Err(Failure::TooCostly);
+                    return Err(JqFailure::TooCostly);
                 }
                 right.is_empty().cmp(&left.is_empty())
             }

@@ -24,11 +24,11 @@ pub(crate) struct Work {
     decoded: RefCell<HashMap<usize, Arc<str>>>,
     /// The node that each condition last saw on each side, and whether it held. One is enough, because the changes
     /// under a node are next to each other.
-    verdicts: RefCell<HashMap<Question, (usize, bool)>>,
+    verdicts: RefCell<HashMap<MatchQuestion, (usize, bool)>>,
 }
 
 /// The address of a condition, and 0 for the old object or 1 for the new.
-type Question = (usize, usize);
+type MatchQuestion = (usize, usize);
 
 /// The budget is used up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl Work {
     /// The last answer to `question` if that was about `node`, and otherwise what `decide` says.
     pub(super) fn verdict(
         &self,
-        question: Question,
+        question: MatchQuestion,
         node: Node<'_>,
         decide: impl FnOnce() -> bool,
     ) -> bool {

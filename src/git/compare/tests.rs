@@ -64,7 +64,7 @@ fn drift(live: &Value, manager: &Value, rendered: Option<Value>) -> Drift {
         object: &ObjectRef::of(live.root()),
         live: live.root(),
         manager: &APPLICATION.named("argocd", "shop"),
-        progress: Some(&Progress::read(Document::from_value(&application).root())),
+        progress: Some(&SyncStatus::read(Document::from_value(&application).root())),
         rendered: rendered.as_ref(),
         trail: &Trail::default(),
         is_autoscaled: false,

@@ -6,7 +6,7 @@ use futures::StreamExt;
 
 use super::Survey;
 use crate::cluster::ApiError;
-use crate::cluster::walk::{Page, Walk};
+use crate::cluster::walk::{ClusterWalk, Page};
 use crate::git::compare::{self, Drift};
 use crate::gitops;
 use crate::gitops::ownership::Subject;
@@ -23,7 +23,7 @@ impl Survey<'_> {
         mut each: impl FnMut(Drift) -> anyhow::Result<()>,
     ) -> anyhow::Result<BTreeMap<String, String>> {
         let (runtime, cluster) = (&self.connector.runtime, self.cluster.clone());
-        let mut walk = runtime.block_on(Walk::begin(
+        let mut walk = runtime.block_on(ClusterWalk::begin(
             &cluster,
             &self.snapshot.cache.catalog,
             namespace,

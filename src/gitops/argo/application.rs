@@ -5,11 +5,10 @@ use super::{
     APPLICATION, PROJECTS, SETTINGS, SKIP_RECONCILE, SYNC_OPTIONS, configuration, has_option, sync,
     tracking,
 };
-use crate::gitops::helm;
-use crate::gitops::ownership::{Claim, Entry, ListState, MemberList, Role, Unreadable};
+use crate::gitops::ownership::{Claim, ListState, MemberEntry, MemberList, Role, Unreadable};
 use crate::gitops::{
-    Cascade, CreatedNamespace, Healing, Identity, Ignores, ManagerKind, PauseField, Profile,
-    Settings, Target,
+    Cascade, CreatedNamespace, Healing, Identity, IgnoreTarget, Ignores, ManagerKind, PauseField,
+    Profile, Settings, helm,
 };
 use crate::k8s::json::Node;
 use crate::k8s::object::{Kind, ObjectRef};
@@ -152,7 +151,7 @@ fn local_members(status: Node<'_>) -> MemberList {
     }
 }
 
-fn entries(status: Node<'_>) -> impl Iterator<Item = Option<Entry<'_>>> {
+fn entries(status: Node<'_>) -> impl Iterator<Item = Option<MemberEntry<'_>>> {
     let uncompared = is_uncompared(status);
     status
         .get("resources")
@@ -160,7 +159,7 @@ fn entries(status: Node<'_>) -> impl Iterator<Item = Option<Entry<'_>>> {
         .map(move |resource| entry(resource, uncompared))
 }
 
-fn entry(resource: Node<'_>, uncompared: bool) -> Option<Entry<'_>> {
+fn entry(resource: Node<'_>, uncompared: bool) -> Option<MemberEntry<'_>> {
     let status = resource.get("status").text();
     // While Argo CD cannot read Git, it sets `requiresPruning` on every entry, so the flag then means nothing.
     let role = if resource.get("hook").is_true() {
@@ -181,7 +180,7 @@ fn entry(resource: Node<'_>, uncompared: bool) -> Option<Entry<'_>> {
             value.string()
         }
     };
-    Some(Entry {
+    Some(MemberEntry {
         group: optional("group")?,
         kind: resource.get("kind").string()?,
         namespace: optional("namespace")?,
@@ -272,7 +271,7 @@ fn ignores(spec: Node<'_>) -> Ignores {
             &field("namespace"),
             &field("name"),
         );
-        configuration::add_rule(&mut ignores, Target::Globs(target), rule);
+        configuration::add_rule(&mut ignores, IgnoreTarget::Globs(target), rule);
     }
     ignores
 }

@@ -5,7 +5,7 @@ use super::APPLICATION;
 use crate::fields::pattern::Pattern;
 use crate::gitops::ownership::{ListState, MemberList};
 use crate::gitops::{
-    Cascade, Healing, Ignores, ManagerKind, PauseField, Place, Profile, Settings, Target,
+    Cascade, Healing, IgnoreTarget, Ignores, ManagerKind, PauseField, Place, Profile, Settings,
 };
 use crate::k8s::json::Node;
 use crate::k8s::object::Kind;
@@ -67,7 +67,7 @@ impl ManagerKind for ApplicationSet {
 
 /// The fields of its Applications that an ApplicationSet does not reset.
 fn ignores(spec: Node<'_>, leaves_edits: bool) -> Ignores {
-    let every_application = Target::Globs(APPLICATION.named("", ""));
+    let every_application = IgnoreTarget::Globs(APPLICATION.named("", ""));
     // A pattern without fields covers the whole object.
     let whole_object = leaves_edits.then(|| Pattern::fields(&[]));
     let preserved = ["annotations", "labels"].into_iter().flat_map(|map| {
@@ -77,7 +77,7 @@ fn ignores(spec: Node<'_>, leaves_edits: bool) -> Ignores {
     let mut ignores = Ignores::default();
     ignores.add_patterns(every_application, whole_object.into_iter().chain(preserved));
     for rule in spec.get("ignoreApplicationDifferences").items() {
-        let target = Target::Globs(APPLICATION.named("", &rule.get("name").text()));
+        let target = IgnoreTarget::Globs(APPLICATION.named("", &rule.get("name").text()));
         ignores.add(
             target,
             rule.get("jsonPointers"),

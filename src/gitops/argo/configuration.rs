@@ -2,7 +2,7 @@
 
 use super::window;
 use crate::gitops::ignore::MAX_SHARED_BYTES;
-use crate::gitops::{Fact, FactKind, Ignores, PAUSE_MARK, Project, Target};
+use crate::gitops::{Fact, FactKind, IgnoreTarget, Ignores, PAUSE_MARK, Project};
 use crate::k8s::json::transcode::JsonText;
 use crate::k8s::json::{Document, Node};
 use crate::k8s::object::{Kind, ObjectRef};
@@ -49,7 +49,7 @@ fn project(object: Node<'_>) -> Fact {
     })
 }
 
-pub(crate) fn add_rule(ignores: &mut Ignores, target: Target, rule: Node<'_>) {
+pub(crate) fn add_rule(ignores: &mut Ignores, target: IgnoreTarget, rule: Node<'_>) {
     ignores.add(
         target,
         rule.get("jsonPointers"),
@@ -97,7 +97,7 @@ fn add_yaml_rule(ignores: &mut Ignores, key: &str, (group, kind): (&str, &str), 
     };
     let lists = ["jsonPointers", "jqPathExpressions", "managedFieldsManagers"]
         .map(|name| in_any_case(rule.root(), name));
-    let target = Target::Globs(ObjectRef::new(group, kind, "", ""));
+    let target = IgnoreTarget::Globs(ObjectRef::new(group, kind, "", ""));
     ignores.add_within(MAX_SHARED_BYTES, target, lists);
 }
 

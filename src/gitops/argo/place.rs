@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::gitops::{ChartValues, Place, Repository, paths};
+use crate::gitops::{Place, Repository, ValuesPlaces, paths};
 use crate::k8s::json::Node;
 
 const MAX_SOURCES: usize = 8;
@@ -68,9 +68,9 @@ fn in_source(source: Node<'_>, path: &str) -> Repository {
 }
 
 /// Returns `None` if the Application gives no chart any values.
-pub(super) fn chart_values(spec: Node<'_>) -> Option<ChartValues> {
+pub(super) fn chart_values(spec: Node<'_>) -> Option<ValuesPlaces> {
     let sources = sources(spec);
-    let mut values = ChartValues::default();
+    let mut values = ValuesPlaces::default();
     let mut others = Vec::new();
     for &source in &sources {
         let files = values_files(source, &sources);

@@ -17,7 +17,7 @@ pub(crate) enum Found {
     Unknown,
 }
 
-/// Answers from the API server. The core never waits: it asks, and continues with whatever it gets. The shell notes the
+/// Answers from the API server. The core never waits: it asks, and continues with whatever it gets. The caller notes the
 /// questions that it could not answer from memory, fetches the answers, and runs the core again.
 pub(crate) trait Lookups {
     /// Reads an object's metadata. `version` is a UID or a resourceVersion, and an answer that was cached for another

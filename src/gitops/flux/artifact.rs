@@ -41,12 +41,12 @@ pub(crate) struct Artifact {
 pub(crate) struct Generator {
     /// The sources by their aliases.
     sources: BTreeMap<String, ObjectRef>,
-    outputs: Vec<Output>,
+    outputs: Vec<ArtifactOutput>,
 }
 
 /// One of `spec.artifacts`. Its name and paths may hold placeholders such as `{app}`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Output {
+struct ArtifactOutput {
     name: String,
     copies: Vec<CopyOperation>,
 }
@@ -101,7 +101,10 @@ impl Generator {
             Some((entry.get("alias").to_text(), source))
         };
         let sources = object.at("spec.sources").items().filter_map(aliased);
-        let outputs = object.at("spec.artifacts").items().map(Output::read);
+        let outputs = object
+            .at("spec.artifacts")
+            .items()
+            .map(ArtifactOutput::read);
         Self {
             sources: sources.collect(),
             outputs: outputs.collect(),
@@ -156,7 +159,8 @@ impl Generator {
 
     /// Returns `None` if any copy is not understood, because that one might overwrite the others.
     fn copies_into(&self, name: &str, artifact: &Artifact) -> Option<Vec<Copied<'_>>> {
-        let has_name = |output: &&Output| artifact.fill(&output.name).as_deref() == Some(name);
+        let has_name =
+            |output: &&ArtifactOutput| artifact.fill(&output.name).as_deref() == Some(name);
         let copies = self.outputs.iter().find(has_name)?.copies.iter();
         copies.map(|copy| self.copied(copy, artifact)).collect()
     }
@@ -186,7 +190,7 @@ impl Generator {
     }
 }
 
-impl Output {
+impl ArtifactOutput {
     fn read(entry: Node<'_>) -> Self {
         let copies = entry.get("copy").items();
         let read = |copy: Node<'_>| CopyOperation {

@@ -1,11 +1,10 @@
 //! Flux's `HelmRelease`.
 
 use super::{OriginLabels, source};
-use crate::gitops::helm;
 use crate::gitops::ownership::{Claim, MemberList};
 use crate::gitops::{
-    Cascade, ChartValues, CreatedNamespace, Healing, ManagerKind, PauseField, Place, Profile,
-    Settings,
+    Cascade, CreatedNamespace, Healing, ManagerKind, PauseField, Place, Profile, Settings,
+    ValuesPlaces, helm,
 };
 use crate::k8s::json::Node;
 use crate::k8s::object::{CRD, Kind, ObjectRef};
@@ -103,14 +102,14 @@ impl ManagerKind for HelmRelease {
 }
 
 /// The last of `valuesFiles`, which wins over the others. Its path starts at the root of the chart's source.
-fn chart_values(release: Node<'_>) -> Option<ChartValues> {
+fn chart_values(release: Node<'_>) -> Option<ValuesPlaces> {
     let spec = release.get("spec");
     let chart = spec.at("chart.spec");
     let file = chart.get("valuesFiles").items().last()?;
     // The files of a packaged chart cannot be edited.
     let source = source::reference(chart.get("sourceRef"), release)
         .filter(|source| source.kind != "HelmRepository")?;
-    Some(ChartValues {
+    Some(ValuesPlaces {
         places: vec![Place::Source {
             source,
             path: file.to_text(),

@@ -1,7 +1,6 @@
 //! Flux's `Kustomization`.
 
-use super::is_marked;
-use super::{OriginLabels, source};
+use super::{OriginLabels, is_marked, source};
 use crate::gitops::ownership::{Claim, MemberList};
 use crate::gitops::{Cascade, ManagerKind, PauseField, Place, Profile, Settings};
 use crate::k8s::json::Node;

@@ -1,8 +1,7 @@
 //! The Flux Operator's `ResourceSet` and `FluxInstance`. They differ only in their labels, and in that a ResourceSet
 //! can impersonate a service account.
 
-use super::OriginLabels;
-use super::is_marked;
+use super::{OriginLabels, is_marked};
 use crate::gitops::ownership::{Claim, ListState, MemberList};
 use crate::gitops::{
     Cascade, Healing, Identity, ManagerKind, PauseField, Place, Profile, Settings,

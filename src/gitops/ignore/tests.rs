@@ -108,7 +108,7 @@ fn targets_match_whole_names_and_selectors() {
         (json!({"labelSelector": "note"}), false),
         (json!({"annotationSelector": "tier"}), false),
     ] {
-        let parsed = Target::selected(Document::from_value(&target).root()).unwrap();
+        let parsed = IgnoreTarget::selected(Document::from_value(&target).root()).unwrap();
         assert_eq!(
             parsed.matches(&object, "v1", metadata.root()),
             expected,
@@ -120,7 +120,8 @@ fn targets_match_whole_names_and_selectors() {
 #[test]
 fn costly_targets_stop_matching_when_the_work_is_used_up() {
     let target =
-        Target::selected(Document::from_value(&json!({"name": "[a-z]{1000}|a+"})).root()).unwrap();
+        IgnoreTarget::selected(Document::from_value(&json!({"name": "[a-z]{1000}|a+"})).root())
+            .unwrap();
     let object = ObjectRef::new("", "ConfigMap", "shop", &"a".repeat(250));
     let candidate = Candidate::new(&object, "v1", Node::ABSENT);
     let work = Work::default();
@@ -143,3 +144,11 @@ fn an_edit_is_denied_once_its_review_has_used_up_the_work() {
     };
     assert_eq!([50_000, 1_000_000].map(is_denied), [false, true]);
 }
+
+impl IgnoreTarget {
+    pub(crate) fn matches(&self, object: &ObjectRef, version: &str, metadata: Node<'_>) -> bool {
+        self.matches_within(&Candidate::new(object, version, metadata), &Work::default())
+    }
+
+}
+

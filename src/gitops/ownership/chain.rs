@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::claim::Subject;
-use super::evidence::{Access, Evidence, State, Viewer};
+use super::evidence::{Access, Evidence, OwnershipState, Viewer};
 use super::index::Index;
 use crate::k8s::object::{ObjectRef, OwnerReference};
 
@@ -15,7 +15,7 @@ const MAX_OBJECTS: usize = 16;
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
     pub subject: ObjectRef,
-    pub state: State,
+    pub state: OwnershipState,
     pub lead: Option<ObjectRef>,
     pub direct: Evidence,
     pub via: Option<Evidence>,
@@ -67,7 +67,7 @@ pub(crate) fn answer<P>(
 ) -> Answer {
     let mut answer = Answer {
         subject: subject.reference.clone(),
-        state: State::Unknown,
+        state: OwnershipState::Unknown,
         lead: None,
         direct: Evidence::gather(index, subject, viewer),
         via: None,
@@ -85,7 +85,7 @@ pub(crate) fn answer<P>(
         answer.lead = lead.cloned();
         answer.state = state;
     } else if answer.saw_everything() {
-        answer.state = State::None;
+        answer.state = OwnershipState::None;
     }
     answer
 }

@@ -49,7 +49,7 @@ impl Viewer<'_> {
     schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum OwnershipState {
     Shared,
     Disagree,
     Agree,
@@ -198,7 +198,7 @@ impl Evidence {
     }
 
     /// The state and its lead, or `None` if there is neither a recorder nor a claim that counts.
-    pub(super) fn weigh(&self) -> Option<(State, Option<&ObjectRef>)> {
+    pub(super) fn weigh(&self) -> Option<(OwnershipState, Option<&ObjectRef>)> {
         let first_claim = self.counting_claims().next();
         let all_claims_name = |manager| self.counting_claims().all(|claim| claim.names(manager));
         Some(match (self.recorders.as_slice(), first_claim) {
@@ -210,12 +210,14 @@ impl Evidence {
                     .find(|claim| !claim.manager.namespace.is_empty())
                     .unwrap_or(first);
                 let lead = all_claims_name(&best.manager).then_some(&best.manager);
-                (State::Claimed, lead)
+                (OwnershipState::Claimed, lead)
             }
-            ([recorder], None) => (State::Listed, Some(recorder)),
-            ([recorder], Some(_)) if all_claims_name(recorder) => (State::Agree, Some(recorder)),
-            ([_], Some(_)) => (State::Disagree, None),
-            _ => (State::Shared, self.only_claimed_recorder()),
+            ([recorder], None) => (OwnershipState::Listed, Some(recorder)),
+            ([recorder], Some(_)) if all_claims_name(recorder) => {
+                (OwnershipState::Agree, Some(recorder))
+            }
+            ([_], Some(_)) => (OwnershipState::Disagree, None),
+            _ => (OwnershipState::Shared, self.only_claimed_recorder()),
         })
     }
 

@@ -8,7 +8,7 @@ use hashbrown::HashTable;
 use serde::Serialize;
 
 use super::areas::{Area, Areas};
-use super::members::{Entry, Key, ListState, MemberList, Role, Spelling};
+use super::members::{ListState, MemberEntry, MemberKey, MemberList, Role, Spelling};
 use crate::k8s::object::{Kind, ObjectRef};
 
 /// The digest of one manager. `profile` is whatever else its reader wants to keep.
@@ -217,7 +217,7 @@ impl<P> Index<P> {
         self.slots[slot as usize] = new;
     }
 
-    fn posting(&self, key: Key<'_>, slot: u32, position: usize) -> Posting {
+    fn posting(&self, key: MemberKey<'_>, slot: u32, position: usize) -> Posting {
         Posting {
             hash: self.hasher.hash_one(key) as u32,
             slot,
@@ -225,7 +225,7 @@ impl<P> Index<P> {
         }
     }
 
-    fn post(&mut self, key: Key<'_>, slot: u32, position: usize) {
+    fn post(&mut self, key: MemberKey<'_>, slot: u32, position: usize) {
         let [group, kind, namespace, _] = key;
         let posting = self.posting(key, slot, position);
         self.postings
@@ -237,7 +237,7 @@ impl<P> Index<P> {
         *uses.entry(namespace.into()).or_default() += 1;
     }
 
-    fn unpost(&mut self, key: Key<'_>, slot: u32, position: usize) {
+    fn unpost(&mut self, key: MemberKey<'_>, slot: u32, position: usize) {
         let [group, kind, namespace, _] = key;
         let posting = self.posting(key, slot, position);
         if let Ok(entry) = self
@@ -261,7 +261,7 @@ impl<P> Index<P> {
         }
     }
 
-    fn lookup<'a>(&'a self, key: Key<'_>, mut found: impl FnMut(&'a Manager<P>, Role)) {
+    fn lookup<'a>(&'a self, key: MemberKey<'_>, mut found: impl FnMut(&'a Manager<P>, Role)) {
         let hash = self.hasher.hash_one(key) as u32;
         for posting in self
             .postings
@@ -355,7 +355,7 @@ impl<P> Index<P> {
     }
 
     /// The entries of the manager's list, followed by the managers that it generated.
-    pub fn members<'a>(&'a self, manager: &'a Manager<P>) -> impl Iterator<Item = Entry<'a>> {
+    pub fn members<'a>(&'a self, manager: &'a Manager<P>) -> impl Iterator<Item = MemberEntry<'a>> {
         let links = self
             .generated
             .range((manager.reference.clone(), 0)..=(manager.reference.clone(), u32::MAX));
@@ -370,7 +370,7 @@ impl<P> Index<P> {
                     name,
                     ..
                 } = &generated.reference;
-                Entry {
+                MemberEntry {
                     group: group.into(),
                     kind: kind.into(),
                     namespace: namespace.into(),

@@ -79,7 +79,7 @@ impl Spelling {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry<'a> {
+pub struct MemberEntry<'a> {
     pub group: Cow<'a, str>,
     pub kind: Cow<'a, str>,
     pub namespace: Cow<'a, str>,
@@ -87,18 +87,18 @@ pub struct Entry<'a> {
     pub role: Role,
 }
 
-impl Entry<'_> {
-    fn key(&self) -> Key<'_> {
+impl MemberEntry<'_> {
+    fn key(&self) -> MemberKey<'_> {
         [&self.group, &self.kind, &self.namespace, &self.name]
     }
 
-    fn sort_key(&self) -> (Key<'_>, u8) {
+    fn sort_key(&self) -> (MemberKey<'_>, u8) {
         (self.key(), self.role.rank())
     }
 }
 
 /// Group, kind, namespace and name.
-pub(super) type Key<'a> = [&'a str; 4];
+pub(super) type MemberKey<'a> = [&'a str; 4];
 
 /// The position of one entry in the list's text. Group, kind and namespace are stored next to each other from `start`,
 /// once for each run of entries that share them.
@@ -128,12 +128,15 @@ impl MemberList {
 
     /// `None` stands for an entry that could not be read. Such an entry, or one without a kind or a name, makes a local
     /// list unreadable, because it might have been any object. A remote list just leaves it out.
-    pub fn new<'a>(state: ListState, entries: impl IntoIterator<Item = Option<Entry<'a>>>) -> Self {
+    pub fn new<'a>(
+        state: ListState,
+        entries: impl IntoIterator<Item = Option<MemberEntry<'a>>>,
+    ) -> Self {
         let mut sorted: Vec<_> = entries.into_iter().collect();
         // Sorting puts duplicates next to each other, with the role that takes precedence first.
         sorted.sort_unstable_by(|left, right| {
-            let left = left.as_ref().map(Entry::sort_key);
-            let right = right.as_ref().map(Entry::sort_key);
+            let left = left.as_ref().map(MemberEntry::sort_key);
+            let right = right.as_ref().map(MemberEntry::sort_key);
             left.cmp(&right)
         });
         let mut packer = Packer {
@@ -182,10 +185,10 @@ impl MemberList {
         self.entries.is_empty()
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    pub fn entries(&self) -> impl Iterator<Item = MemberEntry<'_>> {
         (0..self.len()).map(|position| {
             let [group, kind, namespace, name] = self.key(position).map(Cow::Borrowed);
-            Entry {
+            MemberEntry {
                 group,
                 kind,
                 namespace,
@@ -221,7 +224,7 @@ impl MemberList {
         self.entries[position].role
     }
 
-    pub(super) fn key(&self, position: usize) -> Key<'_> {
+    pub(super) fn key(&self, position: usize) -> MemberKey<'_> {
         let Packed {
             start,
             lengths,
@@ -242,7 +245,7 @@ impl MemberList {
 struct Packer<'a> {
     text: String,
     entries: Vec<Packed>,
-    last_key: Option<Key<'a>>,
+    last_key: Option<MemberKey<'a>>,
 }
 
 /// An entry that cannot name an object: its kind or name is empty, or a part is longer than Kubernetes allows.
@@ -256,7 +259,7 @@ impl From<TryFromIntError> for BadEntry {
 
 impl<'a> Packer<'a> {
     /// Skips an entry that names the same object as the one before it.
-    fn add(&mut self, entry: &'a Entry<'_>) -> Result<(), BadEntry> {
+    fn add(&mut self, entry: &'a MemberEntry<'_>) -> Result<(), BadEntry> {
         let key = entry.key();
         let [group, kind, namespace, name] = key;
         if self.last_key == Some(key) {

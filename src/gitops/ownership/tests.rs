@@ -19,7 +19,7 @@ fn thing(name: &str) -> ObjectRef {
     ObjectRef::new("", "Thing", "ns", name)
 }
 
-fn entry(object: &ObjectRef) -> Entry<'_> {
+fn entry(object: &ObjectRef) -> MemberEntry<'_> {
     let ObjectRef {
         group,
         kind,
@@ -27,7 +27,7 @@ fn entry(object: &ObjectRef) -> Entry<'_> {
         name,
         ..
     } = object;
-    Entry {
+    MemberEntry {
         group: group.into(),
         kind: kind.into(),
         namespace: namespace.into(),
@@ -130,7 +130,7 @@ fn walk(managers: &str, objects: &[Subject], viewer: Viewer<'_>) -> Answer {
 
 #[test]
 fn every_state_with_its_lead() {
-    use State::{Agree, Claimed, Disagree, Listed, Shared, Unknown};
+    use OwnershipState::{Agree, Claimed, Disagree, Listed, Shared, Unknown};
     for (managers, claims, state, lead) in [
         ("a=x b=x", "", Shared, ""),
         ("a=x b=x", "id:b", Shared, "m/b"),
@@ -151,7 +151,7 @@ fn every_state_with_its_lead() {
         ("~a=y", "", Unknown, ""),
         ("@a=x", "", Unknown, ""),
         ("gap", "copy:a", Unknown, ""),
-        ("a=y @b=y", "copy:a", State::None, ""),
+        ("a=y @b=y", "copy:a", OwnershipState::None, ""),
     ] {
         let answer = walk(
             managers,
@@ -215,12 +215,16 @@ fn every_check_and_when_it_makes_a_childs_claim_weak() {
 #[test]
 fn every_end_of_the_chain() {
     for (owner, stop, state) in [
-        ("gone", OwnerState::Gone, State::None),
-        ("replaced", OwnerState::Replaced, State::None),
-        ("excluded", OwnerState::Excluded, State::None),
-        ("unresolvable", OwnerState::Unresolvable, State::Unknown),
-        ("withheld", OwnerState::Withheld, State::Unknown),
-        ("unknown", OwnerState::Unknown, State::Unknown),
+        ("gone", OwnerState::Gone, OwnershipState::None),
+        ("replaced", OwnerState::Replaced, OwnershipState::None),
+        ("excluded", OwnerState::Excluded, OwnershipState::None),
+        (
+            "unresolvable",
+            OwnerState::Unresolvable,
+            OwnershipState::Unknown,
+        ),
+        ("withheld", OwnerState::Withheld, OwnershipState::Unknown),
+        ("unknown", OwnerState::Unknown, OwnershipState::Unknown),
     ] {
         let objects = [
             subject("x", "", Some("y")),
@@ -245,11 +249,11 @@ fn every_end_of_the_chain() {
     );
     assert_eq!(
         (cycle.chain_end, cycle.stop, cycle.state),
-        (Some(ChainEnd::Cycle), None, State::Unknown)
+        (Some(ChainEnd::Cycle), None, OwnershipState::Unknown)
     );
     for (length, end, state) in [
-        (16, None, State::Listed),
-        (17, Some(ChainEnd::Truncated), State::Unknown),
+        (16, None, OwnershipState::Listed),
+        (17, Some(ChainEnd::Truncated), OwnershipState::Unknown),
     ] {
         let link = |at: usize| {
             subject(
@@ -270,21 +274,39 @@ fn every_end_of_the_chain() {
 #[test]
 fn via_and_between() {
     for (managers, claims, state, via, between) in [
-        ("a=top", ["", "copy:a", "id:a"], State::Agree, "top", "mid"),
-        ("a=top", ["label:b", "", ""], State::Listed, "top", ""),
-        ("a=top", ["id:b", "", ""], State::Claimed, "", ""),
-        ("a=top,mid", ["", "", ""], State::Listed, "mid", ""),
-        ("", ["label:a", "label:b", ""], State::Claimed, "", "mid"),
+        (
+            "a=top",
+            ["", "copy:a", "id:a"],
+            OwnershipState::Agree,
+            "top",
+            "mid",
+        ),
+        (
+            "a=top",
+            ["label:b", "", ""],
+            OwnershipState::Listed,
+            "top",
+            "",
+        ),
+        ("a=top", ["id:b", "", ""], OwnershipState::Claimed, "", ""),
+        ("a=top,mid", ["", "", ""], OwnershipState::Listed, "mid", ""),
+        (
+            "",
+            ["label:a", "label:b", ""],
+            OwnershipState::Claimed,
+            "",
+            "mid",
+        ),
         (
             "",
             ["copy:a", "label:b", "copy:c"],
-            State::Claimed,
+            OwnershipState::Claimed,
             "mid",
             "top",
         ),
-        ("", ["", "copy:a", ""], State::None, "", "mid"),
-        ("@a=mid", ["", "", ""], State::Unknown, "", "mid"),
-        ("gap", ["", "", ""], State::Unknown, "", ""),
+        ("", ["", "copy:a", ""], OwnershipState::None, "", "mid"),
+        ("@a=mid", ["", "", ""], OwnershipState::Unknown, "", "mid"),
+        ("gap", ["", "", ""], OwnershipState::Unknown, "", ""),
     ] {
         let objects = [
             subject("x", claims[0], Some("mid")),
@@ -314,13 +336,13 @@ fn a_narrowed_answer_holds_only_what_the_caller_may_read() {
     let shared = narrowed("a=x hidden=x", &[subject("x", "", None)]);
     assert_eq!(
         (shared.state, shared.narrowed, shared.direct.undecided),
-        (State::Listed, true, false)
+        (OwnershipState::Listed, true, false)
     );
     assert!(!serde_json::to_string(&shared).unwrap().contains("hidden"));
     let undecided = narrowed("slow=x", &[subject("x", "", None)]);
     assert_eq!(
         (undecided.state, undecided.direct.undecided),
-        (State::Unknown, true)
+        (OwnershipState::Unknown, true)
     );
     let child = narrowed(
         "a=hidden",
@@ -342,12 +364,12 @@ fn a_narrowed_answer_holds_only_what_the_caller_may_read() {
 )]
 fn scan(list: &MemberList, object: &ObjectRef) -> Option<Option<Role>> {
     let is_escaped = list.spelling == Spelling::EscapedColons && object.group.starts_with("rbac");
-    let fits = |entry: &Entry<'_>| {
+    let fits = |entry: &MemberEntry<'_>| {
         (&*entry.group, &*entry.kind) == (&object.group, &object.kind)
             && (entry.name == object.name
                 || (is_escaped && entry.name == object.name.replace(':', "__")))
     };
-    let place = |entry: &Entry<'_>| {
+    let place = |entry: &MemberEntry<'_>| {
         if entry.namespace.is_empty() {
             list.default_namespace.to_string()
         } else {
@@ -379,7 +401,7 @@ fn random_manager(random: &mut fastrand::Rng, kind: Kind, objects: &[ObjectRef])
         .unwrap();
     let entries = (0..random.u8(..5)).map(|_| {
         let role = random.choice([Role::InGit, Role::Hook]).unwrap();
-        (random.u8(..20) > 0).then(|| Entry {
+        (random.u8(..20) > 0).then(|| MemberEntry {
             role,
             ..entry(random.choice(objects).unwrap())
         })

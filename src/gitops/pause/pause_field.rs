@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::fields::diff::Change;
-use crate::gitops;
-use crate::gitops::SKIP_RECONCILE;
-use crate::gitops::{APPLICATION, OPERATOR_RECONCILE, PAUSE_MARK, PROJECTS, window};
+use crate::gitops::{
+    self, APPLICATION, OPERATOR_RECONCILE, PAUSE_MARK, PROJECTS, SKIP_RECONCILE, window,
+};
 use crate::k8s::object::ObjectRef;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,12 +29,12 @@ pub(crate) enum PauseField {
     CreateOnly,
 }
 
-/// One pause's share in a switch.
+/// One pause's share in a pause field.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Holder {
     /// The UID of the `Pause`.
     pub pause: String,
-    /// The manager of the unlocked objects. The switch may be on a parent of it.
+    /// The manager of the unlocked objects. The pause field may be on a parent of it.
     pub manager: ObjectRef,
     /// For a window, the Application that it pauses.
     #[serde(default, skip_serializing_if = "Option::is_none")]

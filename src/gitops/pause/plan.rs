@@ -7,19 +7,18 @@ use serde_json::Value;
 use super::pause_field::{Mark, PauseField};
 use crate::fields::managed;
 use crate::fields::writers::CLIENT_SIDE_APPLY;
-use crate::gitops;
 use crate::gitops::cache::Cache;
 use crate::gitops::live::{Live, Unread};
 use crate::gitops::ownership::Viewer;
-use crate::gitops::{APPLICATION, window};
+use crate::gitops::{self, APPLICATION, window};
 use crate::k8s::json::{Document, Node};
 use crate::k8s::object::ObjectRef;
 
-/// One switch to turn on.
+/// One pause field to turn on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Hold {
     pub object: ObjectRef,
-    pub switch: PauseField,
+    pub pause_field: PauseField,
     /// For a window, the Application that it pauses.
     pub application: Option<String>,
     /// Whether a parent would put the field back.
@@ -92,11 +91,11 @@ fn persons_hold(cache: &Cache, viewer: Viewer<'_>, manager: &ObjectRef) -> Optio
     {
         return None;
     }
-    let switch = gitops::kind_of(manager)?.pause_field();
+    let pause_field = gitops::kind_of(manager)?.pause_field();
     let removes_kubectl_fields = |parent| {
         gitops::kind_of(parent).is_some_and(|kind| kind.removes_kubectl_fields(Node::ABSENT))
     };
-    let is_declared = match switch {
+    let is_declared = match pause_field {
         // Git may well have this field.
         PauseField::CreateOnly => true,
         // The `flux` command is not kubectl.
@@ -105,7 +104,7 @@ fn persons_hold(cache: &Cache, viewer: Viewer<'_>, manager: &ObjectRef) -> Optio
     };
     Some(Hold {
         object: manager.clone(),
-        switch,
+        pause_field,
         application: None,
         is_declared,
     })
@@ -121,12 +120,12 @@ struct ControllerChoice<'a> {
 impl ControllerChoice<'_> {
     /// The inner error says why no pause would hold.
     fn choose(self, manager: &ObjectRef) -> Result<Result<Option<Hold>, &'static str>, Unread> {
-        let Some(switch) = PauseField::of(manager) else {
+        let Some(pause_field) = PauseField::of(manager) else {
             return Ok(Err(
                 "an ApplicationSet manages it, and that has no pause that is sure to hold; change its template in Git, or unlock the objects that the Application deploys",
             ));
         };
-        Ok(match self.hold_for(manager, switch)? {
+        Ok(match self.hold_for(manager, pause_field)? {
             Some(hold) if self.live.get(&hold.object)?.is_null() => {
                 Err("its Application's project does not exist")
             }
@@ -134,17 +133,21 @@ impl ControllerChoice<'_> {
         })
     }
 
-    fn hold_for(self, manager: &ObjectRef, switch: PauseField) -> Result<Option<Hold>, Unread> {
+    fn hold_for(
+        self,
+        manager: &ObjectRef,
+        pause_field: PauseField,
+    ) -> Result<Option<Hold>, Unread> {
         let object = self.live.get(manager)?;
-        let is_on = switch.is_on(object, None);
+        let is_on = pause_field.is_on(object, None);
         if object.is_null() || (is_on && Mark::of(object).is_none()) {
             return Ok(None);
         }
         let own = Hold {
             object: manager.clone(),
-            switch,
+            pause_field,
             application: None,
-            is_declared: self.is_declared(manager, object, switch),
+            is_declared: self.is_declared(manager, object, pause_field),
         };
         let Some(known) = self
             .cache
@@ -179,19 +182,19 @@ impl ControllerChoice<'_> {
         }
         Ok(Some(Hold {
             object: project.clone(),
-            switch: PauseField::Windows,
+            pause_field: PauseField::Windows,
             application,
             is_declared: self.is_declared(project, settings, PauseField::Windows),
         }))
     }
 
     /// A field that is spelled out on a managed object is taken to come from Git, unless a person's tool set it.
-    fn is_declared(self, reference: &ObjectRef, object: &Value, switch: PauseField) -> bool {
+    fn is_declared(self, reference: &ObjectRef, object: &Value, pause_field: PauseField) -> bool {
         if parent_of(self.cache, reference).is_none() {
             return false;
         }
         let was_declared = Mark::of(object).is_some_and(|mark| mark.is_declared);
-        let value = switch.value(object);
+        let value = pause_field.value(object);
         match value {
             Value::Null => false,
             // The list is applied as a whole.
@@ -202,17 +205,17 @@ impl ControllerChoice<'_> {
                         .iter()
                         .any(|it| window::paused_application(it).is_none())
             }
-            _ if switch.is_on(object, None) => was_declared,
-            _ => !is_set_by_hand(object, switch),
+            _ if pause_field.is_on(object, None) => was_declared,
+            _ => !is_set_by_hand(object, pause_field),
         }
     }
 }
 
 /// A client-side apply is how a manifest gets there from a checkout, so that does not count.
-fn is_set_by_hand(object: &Value, switch: PauseField) -> bool {
+fn is_set_by_hand(object: &Value, pause_field: PauseField) -> bool {
     let metadata = Document::from_value(&object["metadata"]);
     let mut owners = managed::entries(metadata.root())
-        .filter(|entry| entry.owns(switch.path()))
+        .filter(|entry| entry.owns(pause_field.path()))
         .peekable();
     owners.peek().is_some()
         && owners.all(|entry| entry.is_changed_by_hand() && !entry.is_of(&[CLIENT_SIDE_APPLY]))

@@ -12,12 +12,12 @@ use prometheus_client::registry::Registry;
 use super::Controller;
 use crate::api::pause::Phase;
 use crate::api::unlock::Unlock;
-use crate::cluster::own_resources::Incidents;
+use crate::cluster::own_resources::OwnResources;
 use crate::runtime::admin::{Gauges, OPEN_METRICS, gauge_value, liveness, readiness, registered};
 use crate::text::word;
 
 /// Only the leader counts. A replica that stands by reports zeros.
-pub(crate) struct Metrics {
+pub(crate) struct ControllerMetrics {
     registry: Registry,
     unlocks: Gauge,
     requests: Gauge,
@@ -25,7 +25,7 @@ pub(crate) struct Metrics {
     leader: Gauge,
 }
 
-impl Default for Metrics {
+impl Default for ControllerMetrics {
     fn default() -> Self {
         let mut registry = Registry::with_prefix("handsoff");
         let mut gauge = |name, help| registered(&mut registry, name, help, Gauge::default());
@@ -44,8 +44,8 @@ impl Default for Metrics {
     }
 }
 
-impl Metrics {
-    pub(super) fn observe(&self, incidents: &Incidents, is_open: impl Fn(&Unlock) -> bool) {
+impl ControllerMetrics {
+    pub(super) fn observe(&self, incidents: &OwnResources, is_open: impl Fn(&Unlock) -> bool) {
         let open = incidents
             .unlocks
             .iter()

@@ -1,4 +1,4 @@
-//! Takes each pause one step further: turns switches on, asks the managers about Git, and turns the switches off.
+//! Takes each pause one step further: turns switches on, asks the managers about Git, and turns the pause fields off.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +18,7 @@ use crate::gitops::pause::pause_field::{Holder, Mark, PauseField};
 use crate::gitops::pause::plan::{self, Hold, Pauser, Plan, is_applying};
 use crate::incident::covered_members;
 use crate::incident::pause_state::{self, Sighting};
-use crate::incident::sync_evidence::{self, Comparison};
+use crate::incident::sync_evidence::{self, ManagersVerdict};
 use crate::k8s::object::ObjectRef;
 
 /// A pause that is over stays this long, so that `lock` and `kubectl get` can say how it ended.
@@ -240,7 +240,7 @@ impl Controller {
         };
         let Hold {
             object,
-            switch,
+            pause_field,
             is_declared,
             ..
         } = hold;
@@ -248,13 +248,13 @@ impl Controller {
             .with_live(live, |_, live| live.get(object).cloned())
             .await?;
         let was_held = Mark::of(&current).is_some_and(|mark| mark.holders.contains(&holder));
-        let is_on = |object: &Value| switch.is_on(object, hold.application.as_deref());
+        let is_on = |object: &Value| pause_field.is_on(object, hold.application.as_deref());
         if was_held && !is_on(&current) && !is_declared && pause.status.phase != Phase::Pausing {
             seen.was_resumed_by_hand = true;
-        } else if let Some(patch) = switch.hold(&current, &holder, *is_declared) {
+        } else if let Some(patch) = pause_field.hold(&current, &holder, *is_declared) {
             self.write(object, patch, live).await?;
             seen.has_switched = true;
-            if *switch == PauseField::AutoSync && !live.get(object).is_ok_and(is_on) {
+            if *pause_field == PauseField::AutoSync && !live.get(object).is_ok_and(is_on) {
                 self.lacks_auto_sync_switch.store(true, Ordering::Relaxed);
             }
         }
@@ -299,7 +299,11 @@ impl Controller {
                     .as_ref()
                     .is_some_and(|it| it.covers_member(home, member, manager))
             };
-            Ok((is_busy, has_arrived, Comparison::of(managers, is_covered)))
+            Ok((
+                is_busy,
+                has_arrived,
+                ManagersVerdict::of(managers, is_covered),
+            ))
         };
         (seen.is_applying, seen.has_commit_arrived, seen.comparison) =
             self.with_live(live, look).await?;
@@ -349,10 +353,10 @@ impl Controller {
         let mut is_waiting = false;
         for (object, mark) in ours {
             let may_go = |cache: &Cache, live: &Live| match (commit, PauseField::of(&object)) {
-                (Some(commit), Some(switch))
+                (Some(commit), Some(pause_field))
                     if mark.is_declared
-                        && switch != PauseField::Windows
-                        && switch.is_on(live.get(&object)?, None) =>
+                        && pause_field != PauseField::Windows
+                        && pause_field.is_on(live.get(&object)?, None) =>
                 {
                     sync_evidence::parents_have_applied(cache, live, &object, commit)
                 }
@@ -381,7 +385,8 @@ impl Controller {
     ) -> Result<(), ApiError> {
         let patch = |_: &Cache, live: &Live| {
             let current = live.get(object)?;
-            Ok(PauseField::of(object).and_then(|switch| switch.release(current, &has_ended)))
+            Ok(PauseField::of(object)
+                .and_then(|pause_field| pause_field.release(current, &has_ended)))
         };
         match self.with_live(live, patch).await? {
             Some(patch) => self.write(object, patch, live).await,

@@ -3,13 +3,13 @@
 use anstream::eprintln;
 use serde_json::json;
 
-use super::{Row, ScanSummary};
+use super::{ScanRow, ScanSummary};
 use crate::inspect::scan;
 use crate::text::table::csv_row;
 use crate::text::{data, output, printable};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Format {
+pub(crate) enum ScanFormat {
     #[value(alias = "text")]
     Table,
     Json,
@@ -17,15 +17,15 @@ pub(crate) enum Format {
     Csv,
 }
 
-pub(crate) struct Printer {
-    format: Format,
+pub(crate) struct ScanPrinter {
+    format: ScanFormat,
     /// Whether the exit status depends on the summary, so that the scan must go on after stdout is closed.
     needs_summary: bool,
     pub summary: ScanSummary,
 }
 
-impl Printer {
-    pub(crate) fn new(format: Format, needs_summary: bool) -> Self {
+impl ScanPrinter {
+    pub(crate) fn new(format: ScanFormat, needs_summary: bool) -> Self {
         Self {
             format,
             needs_summary,
@@ -33,7 +33,7 @@ impl Printer {
         }
     }
 
-    pub(super) fn add(&mut self, rows: impl IntoIterator<Item = Row>) -> anyhow::Result<()> {
+    pub(super) fn add(&mut self, rows: impl IntoIterator<Item = ScanRow>) -> anyhow::Result<()> {
         let mut text = String::new();
         for row in rows {
             if !self.has_rows() {
@@ -57,7 +57,7 @@ impl Printer {
         text += &self.footer()?;
         output::print(&text)?;
         // CSV has no summary in which to list what could not be read.
-        if self.format == Format::Csv {
+        if self.format == ScanFormat::Csv {
             for (what, cause) in &self.summary.gaps {
                 let warning = format!("warning: {what} could not be read: {cause}");
                 eprintln!("{}", printable(&warning));
@@ -72,33 +72,33 @@ impl Printer {
 
     fn header(&self) -> String {
         match self.format {
-            Format::Table => String::new(),
-            Format::Json => "{\"objects\": [".into(),
-            Format::Yaml => "objects:\n".into(),
-            Format::Csv => csv_row(&scan::text::CSV_HEADER),
+            ScanFormat::Table => String::new(),
+            ScanFormat::Json => "{\"objects\": [".into(),
+            ScanFormat::Yaml => "objects:\n".into(),
+            ScanFormat::Csv => csv_row(&scan::text::CSV_HEADER),
         }
     }
 
-    fn row(&self, row: &Row) -> anyhow::Result<String> {
+    fn row(&self, row: &ScanRow) -> anyhow::Result<String> {
         Ok(match self.format {
             // The table shows only the summary.
-            Format::Table => String::new(),
-            Format::Json => {
+            ScanFormat::Table => String::new(),
+            ScanFormat::Json => {
                 let separator = if self.has_rows() { "," } else { "" };
                 format!("{separator}\n{}", data::json(row)?)
             }
-            Format::Yaml => data::yaml(&[row])?,
-            Format::Csv => csv_row(&scan::text::csv_row(row)),
+            ScanFormat::Yaml => data::yaml(&[row])?,
+            ScanFormat::Csv => csv_row(&scan::text::csv_row(row)),
         })
     }
 
     fn footer(&self) -> anyhow::Result<String> {
         let summary = &self.summary;
         Ok(match self.format {
-            Format::Table => scan::text::text(summary),
-            Format::Json => format!("\n], \"summary\": {}}}\n", data::pretty_json(summary)?),
-            Format::Yaml => data::yaml(&json!({"summary": summary}))?,
-            Format::Csv => String::new(),
+            ScanFormat::Table => scan::text::text(summary),
+            ScanFormat::Json => format!("\n], \"summary\": {}}}\n", data::pretty_json(summary)?),
+            ScanFormat::Yaml => data::yaml(&json!({"summary": summary}))?,
+            ScanFormat::Csv => String::new(),
         })
     }
 }

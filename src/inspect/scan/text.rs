@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::{Counts, MAX_EXAMPLES, Row, ScanSummary};
+use super::{MAX_EXAMPLES, ObjectCounts, ScanRow, ScanSummary};
 use crate::k8s::object::ObjectRef;
 use crate::text::table::table;
 use crate::text::{count, word};
@@ -23,7 +23,7 @@ pub(super) const CSV_HEADER: [&str; 12] = [
     "details",
 ];
 
-pub(super) fn csv_row(row: &Row) -> [String; 12] {
+pub(super) fn csv_row(row: &ScanRow) -> [String; 12] {
     let ObjectRef {
         group,
         kind,
@@ -128,14 +128,14 @@ fn manager_sections(summary: &ScanSummary) -> impl Iterator<Item = String> {
 }
 
 /// Lists the entries with the most objects first.
-fn largest(title: &str, counts: &BTreeMap<String, Counts>) -> Option<String> {
+fn largest(title: &str, counts: &BTreeMap<String, ObjectCounts>) -> Option<String> {
     let mut all: Vec<_> = counts.iter().collect();
     all.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.objects));
     let rows = all.iter().map(|(name, counts)| counts_row(name, counts));
     section([title, "OBJECTS", "GUARDED"], rows.len(), rows)
 }
 
-fn counts_row(name: &str, Counts { objects, guarded }: &Counts) -> [String; 3] {
+fn counts_row(name: &str, ObjectCounts { objects, guarded }: &ObjectCounts) -> [String; 3] {
     let name = if name.is_empty() {
         "(cluster-scoped)"
     } else {

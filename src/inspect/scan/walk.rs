@@ -2,11 +2,11 @@
 //!
 //! Throughout, a `namespace` of `None` means all namespaces and the cluster-scoped objects.
 
-use super::printer::Printer;
-use super::{Problem, Row};
+use super::printer::ScanPrinter;
+use super::{Problem, ScanRow};
 use crate::cluster::Cluster;
 use crate::cluster::snapshot::Snapshot;
-use crate::cluster::walk::{Page, Walk};
+use crate::cluster::walk::{ClusterWalk, Page};
 use crate::decision::Evaluator;
 use crate::git::compare;
 use crate::git::live_edits::Finder;
@@ -21,7 +21,7 @@ pub(crate) fn dump(
     dump: &Dump,
     namespace: Option<&str>,
     loaded: &LoadedPolicy,
-    printer: &mut Printer,
+    printer: &mut ScanPrinter,
 ) -> anyhow::Result<()> {
     let settings = &loaded.settings;
     let evaluator = dump::dump_evaluator(dump, loaded);
@@ -33,7 +33,7 @@ pub(crate) fn dump(
         let answer = dump
             .cache
             .answer(&subject, settings, dump, Viewer::Unrestricted);
-        printer.add([Row::evaluate(evaluator, &answer, metadata)])?;
+        printer.add([ScanRow::evaluate(evaluator, &answer, metadata)])?;
     }
     printer
         .summary
@@ -45,10 +45,10 @@ pub(crate) async fn cluster(
     cluster: &Cluster,
     namespace: Option<&str>,
     loaded: &LoadedPolicy,
-    printer: &mut Printer,
+    printer: &mut ScanPrinter,
 ) -> anyhow::Result<()> {
     let catalog = cluster.discover().await?;
-    let mut walk = Walk::begin(cluster, &catalog, namespace).await?;
+    let mut walk = ClusterWalk::begin(cluster, &catalog, namespace).await?;
     let kinds = walk.kinds_left();
     let progress = output::progress("{bar:30} {pos}/{len} kinds, {msg}");
     progress.set_length(kinds as u64);
@@ -79,7 +79,7 @@ struct ClusterScan<'a> {
 }
 
 impl ClusterScan<'_> {
-    async fn rows_of(&mut self, page: &Page) -> Vec<Row> {
+    async fn rows_of(&mut self, page: &Page) -> Vec<ScanRow> {
         let (subjects, items): (Vec<_>, Vec<_>) = page
             .objects()
             .map(|(object, metadata)| {
@@ -94,10 +94,10 @@ impl ClusterScan<'_> {
             answers
                 .iter()
                 .zip(&items)
-                .map(|(answer, &metadata)| Row::evaluate(evaluator, answer, metadata))
+                .map(|(answer, &metadata)| ScanRow::evaluate(evaluator, answer, metadata))
                 .collect()
         };
-        let mut rows: Vec<Row> = self.snapshot.evaluate(self.loaded, rows).await;
+        let mut rows: Vec<ScanRow> = self.snapshot.evaluate(self.loaded, rows).await;
         // A tool's entry in managedFields can outlive its edit, which only the whole object shows.
         for (row, answer) in rows.iter_mut().zip(&answers) {
             if row.problems.contains_key(&Problem::Edited)

@@ -4,13 +4,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::api::unlock::{REQUEST_LIFETIME, Unlock};
-use crate::cluster::own_resources::Incidents;
+use crate::cluster::own_resources::OwnResources;
 use crate::cluster::{ApiError, Cluster};
 use crate::text::table::table;
 use crate::text::{printable, word};
 
 #[derive(Serialize)]
-struct Row {
+struct IncidentRow {
     kind: String,
     namespace: String,
     name: String,
@@ -22,7 +22,7 @@ struct Row {
     state: String,
 }
 
-impl Row {
+impl IncidentRow {
     fn of(unlock: &Unlock, until: Timestamp, state: &str) -> Self {
         Self {
             kind: unlock.reference.kind.clone(),
@@ -40,9 +40,9 @@ impl Row {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct OpenIncidents {
-    unlocks: Vec<Row>,
-    requests: Vec<Row>,
-    pauses: Vec<Row>,
+    unlocks: Vec<IncidentRow>,
+    requests: Vec<IncidentRow>,
+    pauses: Vec<IncidentRow>,
     /// In words, as the controller last listed them.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub paused_managers: String,
@@ -50,11 +50,11 @@ pub(super) struct OpenIncidents {
 
 impl OpenIncidents {
     pub(super) async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
-        let incidents = Incidents::read(cluster, cluster.default_namespace()).await?;
+        let incidents = OwnResources::read(cluster, cluster.default_namespace()).await?;
         let now = Timestamp::now();
         let mut open = Self::default();
         for unlock in incidents.unlocks.iter().map(|listed| &listed.unlock) {
-            let row = Row::of(unlock, unlock.end(SignedDuration::MAX), "open");
+            let row = IncidentRow::of(unlock, unlock.end(SignedDuration::MAX), "open");
             open.unlocks
                 .extend(unlock.is_open(now, SignedDuration::MAX).then_some(row));
         }
@@ -66,7 +66,7 @@ impl OpenIncidents {
             open.requests.extend(
                 request
                     .is_pending(now)
-                    .then(|| Row::of(request, lapses, "pending")),
+                    .then(|| IncidentRow::of(request, lapses, "pending")),
             );
         }
         for pause in incidents
@@ -78,7 +78,7 @@ impl OpenIncidents {
                 reference: pause.reference.clone(),
                 ..pause.unlock()
             };
-            open.pauses.push(Row::of(
+            open.pauses.push(IncidentRow::of(
                 &unlock,
                 pause.spec.unlock.until,
                 &word(pause.status.phase).to_lowercase(),

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::runtime::health::{Component, Condition, Hint, Status};
+use crate::runtime::health::{Component, Condition, Hint, ReplicaStatus};
 use crate::text::count;
-use crate::webhook::replica::status_map::Board;
+use crate::webhook::replica::status_map::PostedStatuses;
 
-pub(super) fn troubles(board: &Board, replicas: &[Status]) -> Vec<Component> {
+pub(super) fn troubles(board: &PostedStatuses, replicas: &[ReplicaStatus]) -> Vec<Component> {
     let troubles = [
         missing_replicas(board, replicas),
         differing_policies(replicas),
@@ -14,7 +14,7 @@ pub(super) fn troubles(board: &Board, replicas: &[Status]) -> Vec<Component> {
     troubles.into_iter().flatten().collect()
 }
 
-fn missing_replicas(board: &Board, replicas: &[Status]) -> Option<Component> {
+fn missing_replicas(board: &PostedStatuses, replicas: &[ReplicaStatus]) -> Option<Component> {
     // While persistence is being turned on, the replicas of the old Deployment serve too.
     let is_wanted = |name: &str| {
         let ordinal = name
@@ -35,7 +35,7 @@ fn missing_replicas(board: &Board, replicas: &[Status]) -> Option<Component> {
     ))
 }
 
-fn differing_policies(replicas: &[Status]) -> Option<Component> {
+fn differing_policies(replicas: &[ReplicaStatus]) -> Option<Component> {
     let components = replicas.iter().flat_map(|status| &status.components);
     let policies: BTreeSet<_> = components
         .filter(|component| component.name == "policy" && component.state == Condition::Up)
@@ -50,7 +50,7 @@ fn differing_policies(replicas: &[Status]) -> Option<Component> {
     })
 }
 
-pub(super) fn hints(board: &Board) -> Vec<Hint> {
+pub(super) fn hints(board: &PostedStatuses) -> Vec<Hint> {
     let fleeting = || Hint {
         message: "the history ends with the Pods, because there is neither a volume nor a sink"
             .into(),
@@ -67,8 +67,8 @@ pub(super) fn hints(board: &Board) -> Vec<Hint> {
 mod tests {
     use super::*;
 
-    fn replica(name: &str, mode: &str) -> Status {
-        Status {
+    fn replica(name: &str, mode: &str) -> ReplicaStatus {
+        ReplicaStatus {
             replica: name.into(),
             version: String::new(),
             state: Condition::Up,
@@ -91,10 +91,10 @@ mod tests {
                 vec!["replicas"],
             ),
         ] {
-            let board = Board {
+            let board = PostedStatuses {
                 wanted_replicas: Some(2),
                 stateful_set: stateful_set.into(),
-                ..Board::default()
+                ..PostedStatuses::default()
             };
             let replicas: Vec<_> = replicas
                 .iter()

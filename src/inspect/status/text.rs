@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use crate::runtime::health::{Component, Condition, Hint, Status};
+use crate::runtime::health::{Component, Condition, Hint, ReplicaStatus};
 use crate::text::table::table;
 use crate::text::{count, printable, word};
 
 /// A component, and the replicas that report it alike. The message is that of the first replica.
 /// A component of the whole installation has no replicas.
-struct Row<'a> {
+struct ComponentRow<'a> {
     component: &'a Component,
     replicas: Vec<&'a str>,
 }
 
-impl Row<'_> {
+impl ComponentRow<'_> {
     fn matches(&self, other: &Component) -> bool {
         self.component.name == other.name
             && self.component.state == other.state
@@ -46,7 +46,7 @@ impl Row<'_> {
 
 pub(super) fn render(
     state: Condition,
-    replicas: &[Status],
+    replicas: &[ReplicaStatus],
     installation: &[Component],
     hints: &[Hint],
 ) -> String {
@@ -54,7 +54,7 @@ pub(super) fn render(
         return "handsoff is down: no replica has reported. Look at its Pods.\n".into();
     }
     let mut rows = rows(replicas);
-    rows.extend(installation.iter().map(|component| Row {
+    rows.extend(installation.iter().map(|component| ComponentRow {
         component,
         replicas: Vec::new(),
     }));
@@ -69,13 +69,13 @@ pub(super) fn render(
     )
 }
 
-fn rows(replicas: &[Status]) -> Vec<Row<'_>> {
-    let mut rows: Vec<Row<'_>> = Vec::new();
+fn rows(replicas: &[ReplicaStatus]) -> Vec<ComponentRow<'_>> {
+    let mut rows: Vec<ComponentRow<'_>> = Vec::new();
     for status in replicas {
         for component in &status.components {
             match rows.iter_mut().find(|row| row.matches(component)) {
                 Some(row) => row.replicas.push(&status.replica),
-                None => rows.push(Row {
+                None => rows.push(ComponentRow {
                     component,
                     replicas: vec![&status.replica],
                 }),
@@ -86,7 +86,7 @@ fn rows(replicas: &[Status]) -> Vec<Row<'_>> {
 }
 
 /// The "To fix" section, which is empty if there is nothing to fix.
-fn to_fix(rows: &[Row<'_>], replicas: &[Status], hints: &[Hint]) -> String {
+fn to_fix(rows: &[ComponentRow<'_>], replicas: &[ReplicaStatus], hints: &[Hint]) -> String {
     let fixes = rows
         .iter()
         .map(|row| row.component)

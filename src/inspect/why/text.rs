@@ -4,7 +4,7 @@ use crate::decision::WhatIf;
 use crate::decision::message::advice::place_text;
 use crate::gitops::cache::Cache;
 use crate::gitops::ownership::{
-    Answer, ChainEnd, Check, CheckedClaim, Evidence, Manager, OwnerState, Role, State,
+    Answer, ChainEnd, Check, CheckedClaim, Evidence, Manager, OwnerState, OwnershipState, Role,
 };
 use crate::gitops::{Profile, manager_title};
 use crate::policy::Verdict;
@@ -52,7 +52,9 @@ pub(super) fn tree(answer: &Answer, edit: &WhatIf, cache: &Cache) -> Tree {
         children.extend(doubts(&answer.direct));
     }
     if answer.narrowed {
-        children.push(Tree::leaf("narrowed: this shows only what you may read"));
+        children.push(Tree::leaf(
+            "limited to your rights: this shows only what you may read",
+        ));
     }
     if let Some(place) = place_text(&edit.locations) {
         children.push(Tree::leaf(format!("change it in {place}")));
@@ -128,13 +130,19 @@ fn what_if(edit: &WhatIf) -> String {
 fn summary(answer: &Answer) -> String {
     let lead = answer.lead.as_ref().map(manager_title);
     let summary = match (answer.state, lead) {
-        (State::Agree | State::Listed, Some(lead)) => format!("managed by {lead}"),
-        (State::Claimed, Some(lead)) => format!("claims {lead}, but no list confirms it"),
-        (State::Claimed, None) => "claims several managers, and no list confirms any".into(),
-        (State::Shared, Some(lead)) => format!("several managers list it, and it claims {lead}"),
-        (State::Shared, None) => "several managers list it".into(),
-        (State::Disagree, _) => "one manager lists it, and it claims another".into(),
-        (State::None, _) => "no GitOps manager owns it".into(),
+        (OwnershipState::Agree | OwnershipState::Listed, Some(lead)) => {
+            format!("managed by {lead}")
+        }
+        (OwnershipState::Claimed, Some(lead)) => format!("claims {lead}, but no list confirms it"),
+        (OwnershipState::Claimed, None) => {
+            "claims several managers, and no list confirms any".into()
+        }
+        (OwnershipState::Shared, Some(lead)) => {
+            format!("several managers list it, and it claims {lead}")
+        }
+        (OwnershipState::Shared, None) => "several managers list it".into(),
+        (OwnershipState::Disagree, _) => "one manager lists it, and it claims another".into(),
+        (OwnershipState::None, _) => "no GitOps manager owns it".into(),
         _ => "no manager was found, but the search was not complete".into(),
     };
     match &answer.via {

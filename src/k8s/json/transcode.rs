@@ -22,7 +22,7 @@ impl JsonText {
 impl<'de> Deserialize<'de> for JsonText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut text = Vec::new();
-        Writer(&mut text).deserialize(deserializer)?;
+        JsonWriter(&mut text).deserialize(deserializer)?;
         String::from_utf8(text).map(Self).map_err(de::Error::custom)
     }
 }
@@ -40,9 +40,9 @@ pub(crate) fn values<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<V
     Ok(texts.into_iter().map(JsonText::into_value).collect())
 }
 
-struct Writer<'a>(&'a mut Vec<u8>);
+struct JsonWriter<'a>(&'a mut Vec<u8>);
 
-impl Writer<'_> {
+impl JsonWriter<'_> {
     fn scalar<E: de::Error>(&mut self, value: impl Serialize) -> Result<(), E> {
         serde_json::to_writer(&mut *self.0, &value).map_err(E::custom)
     }
@@ -54,7 +54,7 @@ impl Writer<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Writer<'_> {
+impl<'de> DeserializeSeed<'de> for JsonWriter<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -62,7 +62,7 @@ impl<'de> DeserializeSeed<'de> for Writer<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Writer<'_> {
+impl<'de> Visitor<'de> for JsonWriter<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -99,7 +99,7 @@ impl<'de> Visitor<'de> for Writer<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         self.0.push(b'[');
-        while items.next_element_seed(Writer(self.0))?.is_some() {
+        while items.next_element_seed(JsonWriter(self.0))?.is_some() {
             self.0.push(b',');
         }
         self.close(b']');
@@ -111,7 +111,7 @@ impl<'de> Visitor<'de> for Writer<'_> {
         while let Some(key) = entries.next_key::<String>()? {
             self.scalar::<A::Error>(key)?;
             self.0.push(b':');
-            entries.next_value_seed(Writer(self.0))?;
+            entries.next_value_seed(JsonWriter(self.0))?;
             self.0.push(b',');
         }
         self.close(b'}');

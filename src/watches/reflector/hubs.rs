@@ -48,7 +48,7 @@ impl ConnectionConfig {
     }
 }
 
-enum Connection {
+enum HubConnection {
     Paused,
     /// The kubeconfig cannot be used, for this reason.
     Misconfigured(String),
@@ -59,10 +59,10 @@ enum Connection {
 }
 
 /// The connection to one hub, and what was last reported about it.
-struct Link {
+struct HubLink {
     config: ConnectionConfig,
     began: Instant,
-    connection: Connection,
+    connection: HubConnection,
     phase: HubPhase,
     /// Whether the journal has a blind period for this hub that has not ended.
     is_blind: bool,
@@ -95,7 +95,7 @@ struct Hubs {
     /// This cluster's reflector, whose cache, health and journal the hubs report to.
     local: Arc<Reflector>,
     tasks: Tasks,
-    links: BTreeMap<String, Link>,
+    links: BTreeMap<String, HubLink>,
 }
 
 impl Hubs {
@@ -126,7 +126,7 @@ impl Hubs {
         }
     }
 
-    fn report(&self, hub: &Hub, link: &mut Link) {
+    fn report(&self, hub: &Hub, link: &mut HubLink) {
         let status = link.status(hub);
         link.phase = status.phase.unwrap_or(link.phase);
         let is_blind = match link.phase {
@@ -143,7 +143,7 @@ impl Hubs {
         self.local.health.report(status);
     }
 
-    async fn remove(&self, name: &str, mut link: Link) {
+    async fn remove(&self, name: &str, mut link: HubLink) {
         link.stop().await;
         self.local.cache.write().forget_hub(name);
         self.local.health.forget(&subject(name));
@@ -161,8 +161,8 @@ impl Hubs {
         hub: &Hub,
         loaded: &LoadedPolicy,
         config: ConnectionConfig,
-        mut old: Option<Link>,
-    ) -> Link {
+        mut old: Option<HubLink>,
+    ) -> HubLink {
         if let Some(old) = &mut old {
             old.stop().await;
         }
@@ -176,7 +176,7 @@ impl Hubs {
             Some(old) if old.config == config => old.phase,
             _ => HubPhase::Provisioning,
         };
-        Link {
+        HubLink {
             config,
             began: Instant::now(),
             connection,
@@ -199,16 +199,21 @@ impl Hubs {
         cache.set_hub_gaps(&hub.name, reason);
     }
 
-    async fn connect(&self, hub: &Hub, loaded: &LoadedPolicy, settings: &Settings) -> Connection {
+    async fn connect(
+        &self,
+        hub: &Hub,
+        loaded: &LoadedPolicy,
+        settings: &Settings,
+    ) -> HubConnection {
         if hub.paused {
-            return Connection::Paused;
+            return HubConnection::Paused;
         }
         let Some(path) = loaded.kubeconfig_of(hub) else {
-            return Connection::Misconfigured("the policy was not read from a file".into());
+            return HubConnection::Misconfigured("the policy was not read from a file".into());
         };
         let cluster = match Cluster::connect(Some(&path), None).await {
             Ok(cluster) => cluster,
-            Err(error) => return Connection::Misconfigured(error.to_string()),
+            Err(error) => return HubConnection::Misconfigured(error.to_string()),
         };
         let cache = self.local.cache.clone();
         let health = Arc::new(Health::quiet());
@@ -218,16 +223,16 @@ impl Hubs {
         let task = self.tasks.spawn(&subject(&hub.name), async move {
             running.run(settings.subscribe()).await;
         });
-        Connection::Running { reflector, task }
+        HubConnection::Running { reflector, task }
     }
 }
 
-impl Link {
+impl HubLink {
     fn needs_reconnect(&self) -> bool {
         // A single working watch shows that the credentials are accepted.
         let credentials_work = match &self.connection {
-            Connection::Running { reflector, .. } => reflector.has_working_watch(),
-            Connection::Paused | Connection::Misconfigured(_) => false,
+            HubConnection::Running { reflector, .. } => reflector.has_working_watch(),
+            HubConnection::Paused | HubConnection::Misconfigured(_) => false,
         };
         self.phase == HubPhase::ConfigError
             && self.began.elapsed() > RECONNECT_AFTER
@@ -236,7 +241,7 @@ impl Link {
 
     /// Returns only when the reflector can no longer write to the cache.
     async fn stop(&mut self) {
-        if let Connection::Running { task, .. } = &mut self.connection {
+        if let HubConnection::Running { task, .. } = &mut self.connection {
             task.abort();
             let _ = task.await;
         }
@@ -245,7 +250,7 @@ impl Link {
     fn status(&self, hub: &Hub) -> Component {
         let name = subject(&hub.name);
         match &self.connection {
-            Connection::Paused => {
+            HubConnection::Paused => {
                 let reason = if hub.pause_reason.is_empty() {
                     "no reason was given"
                 } else {
@@ -254,11 +259,11 @@ impl Link {
                 let message = format!("paused: {}", bounded(reason, 256));
                 in_phase(HubPhase::Paused, Component::up(name, message))
             }
-            Connection::Misconfigured(cause) => in_phase(
+            HubConnection::Misconfigured(cause) => in_phase(
                 HubPhase::ConfigError,
                 Component::down(name, cause, "correct the hub's kubeconfig"),
             ),
-            Connection::Running { reflector, .. } => {
+            HubConnection::Running { reflector, .. } => {
                 self.summarize(name, reflector.health.components())
             }
         }

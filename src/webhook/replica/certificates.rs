@@ -52,7 +52,7 @@ pub(crate) struct SelfManaged {
 
 /// What this replica remembers between rounds.
 #[derive(Default)]
-struct State {
+struct CertificateState {
     /// The CA that signed the certificate being served.
     signer: Option<Authority>,
     /// The newest CA, and since when this replica has seen it trusted.
@@ -103,7 +103,7 @@ fn other_certificates<'a>(bundle: &'a str, own: &'a str) -> impl Iterator<Item =
 impl SelfManaged {
     /// `registration_changed` cuts the wait short, so that a `caBundle` that was wiped is back at once.
     pub(crate) async fn run(self, health: Arc<Health>, registration_changed: Arc<Notify>) {
-        let mut state = State::default();
+        let mut state = CertificateState::default();
         loop {
             match self.reconcile(&mut state).await {
                 Ok(()) => {
@@ -126,7 +126,7 @@ impl SelfManaged {
         }
     }
 
-    fn report_error(&self, error: &Error, state: &State, health: &Health) {
+    fn report_error(&self, error: &Error, state: &CertificateState, health: &Health) {
         let fix = format!(
             "check that the Secret {}/{} exists, and handsoff's RBAC",
             self.namespace, self.secret
@@ -149,7 +149,7 @@ impl SelfManaged {
         )
     }
 
-    async fn reconcile(&self, state: &mut State) -> Result<(), Error> {
+    async fn reconcile(&self, state: &mut CertificateState) -> Result<(), Error> {
         let (newest, previous) = self.authorities().await?;
         let was_missing = self.publish(&newest, previous.as_ref()).await?;
         let trusted_since = match &state.trusted {
@@ -246,7 +246,7 @@ impl SelfManaged {
 
     /// Issues a new serving certificate if the signer has changed, or if the present one is near its end and the
     /// signer outlasts it.
-    fn renew_leaf(&self, signer: Authority, state: &mut State) -> Result<(), Error> {
+    fn renew_leaf(&self, signer: Authority, state: &mut CertificateState) -> Result<(), Error> {
         let now = Timestamp::now();
         let is_due = self
             .serving

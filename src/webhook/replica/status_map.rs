@@ -11,7 +11,7 @@ use crate::audit::journal::host_name;
 use crate::cluster::{ApiError, Cluster, Patch, Query, built_in};
 use crate::k8s::api_resources::{ApiKind, Scope};
 use crate::k8s::json::{Document, Node};
-use crate::runtime::health::Status;
+use crate::runtime::health::ReplicaStatus;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_secs(4);
@@ -24,7 +24,7 @@ const FORGOTTEN_AFTER: SignedDuration = SignedDuration::from_mins(10);
 pub(crate) struct PostedStatus {
     pub time: Timestamp,
     #[serde(flatten)]
-    pub status: Status,
+    pub status: ReplicaStatus,
 }
 
 impl PostedStatus {
@@ -45,7 +45,7 @@ fn entries(map: Node<'_>) -> impl Iterator<Item = PostedStatus> {
 
 /// What the status ConfigMap holds.
 #[derive(Default)]
-pub(crate) struct Board {
+pub(crate) struct PostedStatuses {
     pub replicas: Vec<PostedStatus>,
     /// The rest is what the chart says in annotations.
     pub wanted_replicas: Option<usize>,
@@ -61,13 +61,13 @@ pub(crate) struct Board {
 pub(crate) async fn read_board(
     cluster: &Cluster,
     namespace: &str,
-) -> Result<Option<Board>, ApiError> {
+) -> Result<Option<PostedStatuses>, ApiError> {
     let query = Query {
         namespace,
         labels: Some("app.kubernetes.io/name=handsoff,app.kubernetes.io/component=status"),
         ..Query::default()
     };
-    let mut found: Option<Board> = None;
+    let mut found: Option<PostedStatuses> = None;
     let add = |map: Node<'_>| {
         let annotation = |key| map.at("metadata.annotations").get(key).to_text();
         let board = found.get_or_insert_default();
@@ -89,8 +89,8 @@ pub(crate) struct StatusMap {
 }
 
 impl StatusMap {
-    pub(crate) async fn keep_posted(self, status: impl Fn() -> Status) {
-        let mut last: Option<(Status, Instant)> = None;
+    pub(crate) async fn keep_posted(self, status: impl Fn() -> ReplicaStatus) {
+        let mut last: Option<(ReplicaStatus, Instant)> = None;
         loop {
             let status = status();
             if last

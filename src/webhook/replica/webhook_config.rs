@@ -17,13 +17,13 @@ use crate::watches::policy_map::PolicyMap;
 pub(super) const COMPONENT: &str = "registration";
 
 #[derive(PartialEq)]
-enum Seen {
+enum SeenConfiguration {
     Missing,
     /// The webhooks, without `caBundle` if we manage that ourselves.
     Present(Vec<Value>),
 }
 
-impl Seen {
+impl SeenConfiguration {
     /// What keeps edits from being sent to us, and how to mend it.
     fn trouble(&self) -> Option<(&'static str, &'static str)> {
         let has_selector = |webhook: &Value| {
@@ -42,8 +42,12 @@ impl Seen {
 }
 
 /// The match conditions of the entries that guard, if they are all that differs from `before`.
-fn only_new_conditions<'a>(before: &Seen, now: &'a Seen) -> Option<Vec<&'a str>> {
-    let (Seen::Present(before), Seen::Present(now)) = (before, now) else {
+fn only_new_conditions<'a>(
+    before: &SeenConfiguration,
+    now: &'a SeenConfiguration,
+) -> Option<Vec<&'a str>> {
+    let (SeenConfiguration::Present(before), SeenConfiguration::Present(now)) = (before, now)
+    else {
         return None;
     };
     let without_conditions = |webhook: &Value| {
@@ -95,21 +99,23 @@ impl WebhookConfigWatcher {
         tokio::join!(self.watch(|seen| drop(sender.send(seen))), observe);
     }
 
-    async fn watch(&self, on_seen: impl Fn(Seen)) {
+    async fn watch(&self, on_seen: impl Fn(SeenConfiguration)) {
         let query = Query {
             name: Some(&self.name),
             ..Query::default()
         };
-        let mut listed = Seen::Missing;
+        let mut listed = SeenConfiguration::Missing;
         let api = webhook_configurations();
         let mut watch = Watch::new(&self.cluster, &api, query);
         loop {
             let on_event = |event: WatchEvent<'_>| match event {
-                WatchEvent::ListBegins => listed = Seen::Missing,
+                WatchEvent::ListBegins => listed = SeenConfiguration::Missing,
                 WatchEvent::Listed(object) => listed = self.read(object),
-                WatchEvent::ListEnds => on_seen(std::mem::replace(&mut listed, Seen::Missing)),
+                WatchEvent::ListEnds => {
+                    on_seen(std::mem::replace(&mut listed, SeenConfiguration::Missing))
+                }
                 WatchEvent::Applied(object) => on_seen(self.read(object)),
-                WatchEvent::Deleted(_) => on_seen(Seen::Missing),
+                WatchEvent::Deleted(_) => on_seen(SeenConfiguration::Missing),
             };
             let error = watch.run(on_event).await;
             self.health.report(Component::down(
@@ -120,7 +126,7 @@ impl WebhookConfigWatcher {
         }
     }
 
-    fn read(&self, configuration: Node<'_>) -> Seen {
+    fn read(&self, configuration: Node<'_>) -> SeenConfiguration {
         let mut webhooks: Vec<_> = configuration
             .get("webhooks")
             .items()
@@ -131,15 +137,24 @@ impl WebhookConfigWatcher {
                 json_patch::merge(webhook, &json!({"clientConfig": {"caBundle": null}}));
             }
         }
-        Seen::Present(webhooks)
+        SeenConfiguration::Present(webhooks)
     }
 
     /// Records how the configuration differs from the `last` one seen, and reports its state.
-    async fn observe(&self, last: Option<&Seen>, now: &Seen, policy: Option<&PolicyMap>) {
+    async fn observe(
+        &self,
+        last: Option<&SeenConfiguration>,
+        now: &SeenConfiguration,
+        policy: Option<&PolicyMap>,
+    ) {
         self.changed.notify_one();
         let describe =
             |what: &str| format!("the ValidatingWebhookConfiguration {} {what}", self.name);
-        let blindness = match (last.and_then(Seen::trouble), now.trouble(), last) {
+        let blindness = match (
+            last.and_then(SeenConfiguration::trouble),
+            now.trouble(),
+            last,
+        ) {
             (None, Some((what, _)), _) => Some((Phase::Begin, what)),
             (Some(_), None, _) => Some((Phase::End, "is in place")),
             (None, None, Some(last)) if last != now && !follows_from(policy, last, now).await => {
@@ -165,7 +180,11 @@ impl WebhookConfigWatcher {
     }
 }
 
-async fn follows_from(policy: Option<&PolicyMap>, last: &Seen, now: &Seen) -> bool {
+async fn follows_from(
+    policy: Option<&PolicyMap>,
+    last: &SeenConfiguration,
+    now: &SeenConfiguration,
+) -> bool {
     match (policy, only_new_conditions(last, now)) {
         (Some(policy), Some(expressions)) => policy.accounts_for(&expressions).await,
         _ => false,

@@ -1,11 +1,26 @@
-//! Imports point one way: down the tables of the architecture page, and never in a circle.
+//! Imports point one way: down the table of the architecture page, and never in a circle.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::read;
 
-const EFFECTS: [&str; 5] = ["tokio::", "kube::", "std::fs", "std::env", "::now()"];
+const EFFECTS: [&str; 14] = [
+    "tokio::",
+    "kube::",
+    "ureq::",
+    "std::fs",
+    "std::env",
+    "std::process",
+    "std::thread",
+    "::now()",
+    "async fn",
+    "eprint",
+    "output::",
+    "files::read_text",
+    "crate::cluster",
+    "crate::runtime",
+];
 
 /// Each Rust file under `folder`, by its path without the extension.
 fn rust_files(folder: &str) -> BTreeMap<String, String> {
@@ -37,21 +52,68 @@ fn paths_after(prefix: &str, code: &str) -> Vec<String> {
     paths.map(|path| path.replace("::", "/")).collect()
 }
 
-/// `core/diff` for `core/diff/jq`.
-fn module_of(path: &str) -> String {
-    path.split('/').take(2).collect::<Vec<_>>().join("/")
+/// `fields` for `fields/pattern/jq`.
+fn module_of(path: &str) -> &str {
+    path.split('/').next().unwrap()
+}
+
+fn section_of_the_manual(heading: &str) -> String {
+    let page = read("docs/architecture.md");
+    let (_, rest) = page.split_once(&format!("## {heading}\n")).unwrap();
+    rest.split("\n## ").next().unwrap().into()
 }
 
 fn modules_in_the_manual() -> Vec<String> {
-    let page = read("docs/architecture.md");
-    let (core, shell) = page.split_once("## The shell").unwrap();
-    let rows = |layer: &str, text: &str| -> Vec<String> {
-        let names = text
-            .lines()
-            .filter_map(|line| line.strip_prefix("| `")?.split('`').next());
-        names.map(|name| format!("{layer}/{name}")).collect()
-    };
-    [rows("core", core), rows("shell", shell)].concat()
+    let section = section_of_the_manual("The modules");
+    let names = section
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+    names.map(str::to_owned).collect()
+}
+
+/// The files under `src` that belong to a module and are not tests.
+fn product_files() -> impl Iterator<Item = (String, String)> {
+    rust_files("src").into_iter().filter(|(path, _)| {
+        !["lib", "main", "fuzz"].contains(&&**path) && !path.split('/').any(|part| part == "tests")
+    })
+}
+
+fn outside_tests(code: &str) -> &str {
+    code.split("mod tests {").next().unwrap()
+}
+
+#[test]
+fn only_the_places_that_the_manual_lists_do_io() {
+    let section = section_of_the_manual("Where I/O is allowed");
+    let places: BTreeSet<_> = section.split('`').skip(1).step_by(2).collect();
+    let mut used = BTreeSet::new();
+    for (path, code) in product_files() {
+        let Some(effect) = EFFECTS
+            .iter()
+            .find(|effect| outside_tests(&code).contains(**effect))
+        else {
+            continue;
+        };
+        let place = places
+            .iter()
+            .find(|place| Path::new(&path).starts_with(place));
+        used.insert(*place.unwrap_or_else(|| panic!("{path} must be pure, but uses {effect}")));
+    }
+    assert_eq!(used, places, "the manual lists a place that does no I/O");
+}
+
+#[test]
+fn every_path_that_the_manual_names_exists() {
+    let section = section_of_the_manual("Where to find a behaviour");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    for path in section
+        .split('`')
+        .skip(1)
+        .step_by(2)
+        .filter(|text| text.contains('/'))
+    {
+        assert!(root.join(path).exists(), "{path}");
+    }
 }
 
 #[test]
@@ -62,31 +124,22 @@ fn imports_point_one_way_in_the_order_that_the_manual_gives() {
         position.unwrap_or_else(|| panic!("{module} is not in the manual"))
     };
     let mut modules = BTreeSet::new();
-    for (path, code) in rust_files("src") {
-        if !path.contains('/') || path.split('/').any(|part| part == "tests") {
-            continue;
-        }
+    for (path, code) in product_files() {
         let module = module_of(&path);
-        for used in paths_after("crate::", &code) {
+        for used in paths_after("crate::", &code)
+            .iter()
+            .filter(|used| module_of(used) != "fuzz")
+        {
             assert!(
-                rank(&module_of(&used)) <= rank(&module),
+                rank(module_of(used)) <= rank(module),
                 "{path} imports {used}"
             );
         }
-        if path == module {
-            let outside_tests = code.split("mod tests {").next().unwrap();
-            assert!(
-                !outside_tests.contains("super::"),
-                "{path} must name other modules from `crate::`"
-            );
-        }
-        for effect in EFFECTS.iter().filter(|_| path.starts_with("core/")) {
-            assert!(
-                !code.contains(effect),
-                "{path} is in the core but uses {effect}"
-            );
-        }
-        modules.insert(module);
+        assert!(
+            path != module || !outside_tests(&code).contains("super::"),
+            "{path} must name other modules from `crate::`"
+        );
+        modules.insert(module.to_owned());
     }
     assert_eq!(
         modules.len(),
@@ -118,17 +171,6 @@ fn no_two_files_of_a_module_import_each_other() {
                 !(imports(left, right) && imports(right, left)),
                 "{left} and {right} import each other"
             );
-        }
-    }
-}
-
-#[test]
-fn only_the_test_of_the_released_paths_uses_the_aliases() {
-    for folder in ["tests/it", "tests/testbed", "benches", "examples"] {
-        for (path, code) in rust_files(folder) {
-            for used in paths_after(concat!("handsoff", "::"), &code) {
-                assert!(used.starts_with("testing/"), "{folder}/{path} uses {used}");
-            }
         }
     }
 }

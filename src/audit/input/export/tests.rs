@@ -13,12 +13,12 @@ const RELEASED: &str = include_str!("../../../../tests/fixtures/audit-v1/stream.
 fn read(text: &str) -> (Vec<String>, usize, usize) {
     let text = &crate::text::files::text_of(text.as_bytes()).unwrap();
     let (mut ids, mut altered, mut damaged) = (Vec::new(), 0, 0);
-    let mut each = |found: Found<'_>| match found {
-        Found::Object(node) if fits_its_hash(untyped(node)) => {
+    let mut each = |found: FoundJson<'_>| match found {
+        FoundJson::Object(node) if fits_its_hash(untyped(node)) => {
             ids.push(typed(&untyped(node)).unwrap().id);
         }
-        Found::Object(_) => altered += 1,
-        Found::Damaged => damaged += 1,
+        FoundJson::Object(_) => altered += 1,
+        FoundJson::Damaged => damaged += 1,
     };
     let mut unwrapper = Unwrapper::new(&RECORDS);
     for line in text.split_inclusive('\n') {

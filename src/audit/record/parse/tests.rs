@@ -6,7 +6,7 @@ use crate::audit::fixtures::{Find, find};
 use crate::audit::record::chain::Head;
 use crate::audit::record::seal::KeyRing;
 use crate::audit::record::{Body, DecisionRecord};
-use crate::audit::review::log::Entry;
+use crate::audit::review::log::LogEntry;
 use crate::audit::verify::{IntegrityVerdict, Verifier};
 use crate::decision::tests::Scene;
 use crate::fuzz;
@@ -255,7 +255,7 @@ fn fuzz_the_log_reader_against_serde_json() {
         }
         for record in records {
             if let Some(typed) = typed(&record) {
-                let entry = Entry::of(&typed, None);
+                let entry = LogEntry::of(&typed, None);
                 assert_eq!(entry.table_row().lines().count(), 1, "{text}");
                 let _ = (entry.diff(), entry.csv_row());
             }

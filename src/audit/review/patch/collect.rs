@@ -48,13 +48,13 @@ pub(crate) enum PatchError {
     UnclearPath(String),
 }
 
-struct Edit {
+struct RecordedEdit {
     time: Timestamp,
     id: String,
     decision: DecisionRecord,
 }
 
-impl Edit {
+impl RecordedEdit {
     fn has_same_effect(&self, other: &Self) -> bool {
         self.decision.request.operation == other.decision.request.operation
             && self.effects().eq(other.effects())
@@ -97,7 +97,7 @@ impl Edit {
 #[derive(Default)]
 pub(crate) struct Collector {
     objects: BTreeSet<String>,
-    edits: Vec<Edit>,
+    edits: Vec<RecordedEdit>,
     /// Whether writes by automation are collected too.
     pub takes_automation: bool,
 }
@@ -150,7 +150,7 @@ impl Collector {
         }
         // One edit beyond the limit is kept, so that `finish` can tell that there were too many.
         if self.edits.len() <= MAX_EDITS {
-            self.edits.push(Edit {
+            self.edits.push(RecordedEdit {
                 time,
                 id: id.into(),
                 decision: decision.clone(),
@@ -205,7 +205,7 @@ impl Collector {
 
 /// When the same changes appear twice in a row, the second edit is a retry or the first was undone in between, so one
 /// of them is enough. Fails if they might instead have removed two different list items.
-fn drop_repeats(edits: &mut Vec<Edit>) -> Result<(), PatchError> {
+fn drop_repeats(edits: &mut Vec<RecordedEdit>) -> Result<(), PatchError> {
     edits.dedup_by(|later, earlier| {
         let is_retry = later.time.duration_since(earlier.time) <= retries::WINDOW;
         later.has_same_effect(earlier) && (is_retry || later.unidentified_removal().is_none())

@@ -11,7 +11,7 @@ pub(crate) struct Omission {
     /// The path as it is shown to people.
     pub field: String,
     pub cause: Cause,
-    reach: Reach,
+    reach: OmittedPart,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,13 +37,13 @@ impl Omission {
 
 /// The part of an object that a change writes or moves.
 #[derive(PartialEq)]
-struct Reach {
+struct OmittedPart {
     path: Vec<String>,
     /// If set, `path` is a list, and only its items from this position on are reached.
     from_item: Option<usize>,
 }
 
-impl Reach {
+impl OmittedPart {
     fn of(change: &ChangeRecord) -> Self {
         let mut path = change.tokens();
         let moves_items = change.op != Op::Replace && change.is_of_item();
@@ -86,7 +86,7 @@ pub(super) fn take_from(edits: &mut [Vec<ChangeRecord>]) -> Result<Vec<Omission>
     let mut omissions: Vec<Omission> = Vec::new();
     for changes in &mut *edits {
         for change in std::mem::take(changes) {
-            let reach = Reach::of(&change);
+            let reach = OmittedPart::of(&change);
             let is_dependent = omissions.iter().any(|known| known.reach.overlaps(&reach));
             let Some(cause) = defect(&change).or(is_dependent.then_some(Cause::Dependent)) else {
                 changes.push(change);

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::omissions::Cause;
-use super::{Collector, Part, Patch, PatchError};
+use super::{Collector, Patch, PatchError, PatchPart};
 use crate::audit::fixtures::{decision, scaled};
 use crate::audit::record::DecisionRecord;
 use crate::decision::tests::Scene;
@@ -39,8 +39,8 @@ fn patched_spec(object: &Value, patch: &Patch) -> Value {
     apply(&mut by_operations, patch.operations());
     for part in patch.parts() {
         match part {
-            Part::Merge(merge) => json_patch::merge(&mut by_parts, &merge),
-            Part::Operations(operations) => apply(&mut by_parts, operations),
+            PatchPart::Merge(merge) => json_patch::merge(&mut by_parts, &merge),
+            PatchPart::Operations(operations) => apply(&mut by_parts, operations),
         }
     }
     assert_eq!(by_operations["spec"], by_parts["spec"]);
@@ -175,7 +175,9 @@ fn a_number_that_is_a_map_key_is_not_taken_for_a_position() {
     let scene = Scene::new("", "ConfigMap", &numbered, &json!({"data": {"80": null}}));
     let removal = scene.under("audit: {values: none}").hear().unwrap().record;
     let parts = patch_of(&[removal]).unwrap().parts();
-    assert!(matches!(&parts[..], [Part::Merge(merge)] if merge["data"] == json!({"80": null})));
+    assert!(
+        matches!(&parts[..], [PatchPart::Merge(merge)] if merge["data"] == json!({"80": null}))
+    );
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::omissions::{Cause, Omission};
-use super::{Part, Patch};
+use super::{Patch, PatchPart};
 use crate::text::data::{escaped_json, yaml};
 use crate::text::{count, printable};
 
@@ -58,8 +58,8 @@ pub(crate) fn kustomize_patch(patch: &Patch) -> Result<String, serde_saphyr::ser
     text += "patches:\n";
     for part in patch.parts() {
         let body = match part {
-            Part::Merge(merge) => yaml(&merge)?,
-            Part::Operations(operations) => yaml(&operations)?,
+            PatchPart::Merge(merge) => yaml(&merge)?,
+            PatchPart::Operations(operations) => yaml(&operations)?,
         };
         text.extend(["  - target: ", &target, "\n    patch: |\n"]);
         text.extend(body.lines().flat_map(|line| ["      ", line, "\n"]));

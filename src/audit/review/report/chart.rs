@@ -53,7 +53,7 @@ pub(crate) fn draw(timeline: &Timeline, integrity: &Integrity) -> Markup {
         .fold(1, u64::max);
     html! {
         p.legend {
-            @for (class, meaning) in [("deny", "denied"), ("warn", "warned"), ("audit", "only recorded"), ("hole", "blind, silent or lost")] {
+            @for (class, meaning) in [("deny", "denied"), ("warn", "warned"), ("audit", "only recorded"), ("hole", "may have missed edits")] {
                 span { i class=(class) {} (meaning) }
             }
             span.quiet { "One bar is " (Span(SignedDuration::from_secs(axis.bar_seconds))) "; the tallest is " (tallest) "." }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use jiff::tz::Offset;
 
-use super::evidence::{Evidence, Examples, is_truncated};
+use super::evidence::{DenialSamples, Examples, is_truncated};
 use crate::audit::record::{DecisionRecord, Record, bounded};
 use crate::audit::review::machines::{Bearer, Client, MACHINE_WRITES};
 use crate::decision::actor::{self, Class};
@@ -44,7 +44,7 @@ pub(crate) struct ActorSuggestion {
     pub name: ActorName,
     pub ground: Ground,
     pub field_managers: Examples,
-    pub evidence: Evidence,
+    pub evidence: DenialSamples,
 }
 
 impl ActorSuggestion {
@@ -95,7 +95,7 @@ impl ActorName {
 }
 
 #[derive(Default)]
-struct Seen {
+struct SeenWriter {
     /// One sign of a person outweighs any number of other writes.
     is_person: bool,
     gitops_writes: u64,
@@ -105,17 +105,17 @@ struct Seen {
     /// One bit for each hour of the day.
     hours: u32,
     field_managers: Examples,
-    evidence: Evidence,
+    evidence: DenialSamples,
 }
 
 #[derive(Default)]
-pub(super) struct Actors {
+pub(super) struct MachineCandidates {
     /// Nobody is ever dropped from it, because a person who came back would have lost the signs of being one.
-    seen: BTreeMap<ActorName, Seen>,
+    seen: BTreeMap<ActorName, SeenWriter>,
     pub is_full: bool,
 }
 
-impl Actors {
+impl MachineCandidates {
     pub(super) fn observe(&mut self, time: Timestamp, decision: &DecisionRecord, policy: &Policy) {
         let name = ActorName::of(&decision.actor.username);
         if self.seen.len() >= MAX_ACTORS && !self.seen.contains_key(&name) {
@@ -154,7 +154,7 @@ impl Actors {
 
     /// The actors with the most denials come first.
     pub(super) fn suggestions(self) -> Vec<ActorSuggestion> {
-        let suggest = |(name, seen): (ActorName, Seen)| {
+        let suggest = |(name, seen): (ActorName, SeenWriter)| {
             Some(ActorSuggestion {
                 ground: seen.ground(Bearer::of(name.text()))?,
                 name,
@@ -179,7 +179,7 @@ fn is_a_persons(decision: &DecisionRecord, policy: &Policy) -> bool {
         || actor::is_named_a_person(&actor.to_user(), policy)
 }
 
-impl Seen {
+impl SeenWriter {
     fn ground(&self, bearer: Bearer) -> Option<Ground> {
         if self.is_person || self.evidence.denials == 0 {
             return None;

@@ -27,7 +27,7 @@ impl Examples {
 }
 
 #[derive(Default)]
-pub(crate) struct Evidence {
+pub(crate) struct DenialSamples {
     pub denials: u64,
     pub first: Timestamp,
     pub last: Timestamp,
@@ -36,7 +36,7 @@ pub(crate) struct Evidence {
     pub objects: Examples,
 }
 
-impl Evidence {
+impl DenialSamples {
     pub(super) fn add(&mut self, record: &Record, decision: &DecisionRecord) {
         if self.denials == 0 || record.time < self.first {
             self.first = record.time;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{ActorSuggestion, Evidence, Examples, Ground, Suggestions, TriggerSuggestion};
+use super::{ActorSuggestion, DenialSamples, Examples, Ground, Suggestions, TriggerSuggestion};
 
 pub(crate) fn suggestions(found: &Suggestions) -> String {
     let mut lines = vec![format!(
@@ -134,8 +134,8 @@ fn operation_entry(trigger: &TriggerSuggestion) -> Vec<String> {
     lines
 }
 
-fn evidence(evidence: &Evidence) -> Vec<String> {
-    let Evidence {
+fn evidence(evidence: &DenialSamples) -> Vec<String> {
+    let DenialSamples {
         denials,
         first,
         last,

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::evidence::{Evidence, Examples, is_truncated};
+use super::evidence::{DenialSamples, Examples, is_truncated};
 use crate::audit::record::{ChangeRecord, DecisionRecord, Op, Record};
 use crate::audit::review::replay;
 use crate::decision::is_guarded_input;
@@ -59,12 +59,12 @@ pub(crate) struct TriggerSuggestion {
     /// The most times that it was set on one object.
     pub repeats: u64,
     pub users: Examples,
-    pub evidence: Evidence,
+    pub evidence: DenialSamples,
 }
 
 /// The writes of one annotation to one object.
 #[derive(Default)]
-struct Writes {
+struct TriggerWrites {
     sets: u64,
     /// The new values that took the place of an earlier one.
     replacements: u64,
@@ -74,19 +74,19 @@ struct Writes {
 
 /// The writes of one annotation to the objects of one kind.
 #[derive(Default)]
-struct Seen {
+struct SeenTrigger {
     names_an_action: bool,
     /// An annotation that was missing at some time is not one that Git declares.
     was_added: bool,
-    by_object: HashMap<u64, Writes>,
+    by_object: HashMap<u64, TriggerWrites>,
     users: Examples,
-    evidence: Evidence,
+    evidence: DenialSamples,
 }
 
 #[derive(Default)]
 pub(super) struct Triggers {
     /// By kind and path.
-    seen: BTreeMap<(String, String), Seen>,
+    seen: BTreeMap<(String, String), SeenTrigger>,
     hasher: RandomState,
     pub is_full: bool,
 }
@@ -126,7 +126,7 @@ impl Triggers {
 
     /// The annotations with the most denials come first.
     pub(super) fn suggestions(self) -> Vec<TriggerSuggestion> {
-        let suggest = |((kind, path), seen): ((String, String), Seen)| {
+        let suggest = |((kind, path), seen): ((String, String), SeenTrigger)| {
             Some(TriggerSuggestion {
                 kind,
                 path,
@@ -141,9 +141,9 @@ impl Triggers {
     }
 }
 
-impl Seen {
+impl SeenTrigger {
     /// When there is no room, objects that were written only once make way.
-    fn writes_to(&mut self, object: u64) -> Option<&mut Writes> {
+    fn writes_to(&mut self, object: u64) -> Option<&mut TriggerWrites> {
         if self.by_object.len() >= MAX_OBJECTS_EACH && !self.by_object.contains_key(&object) {
             self.by_object.retain(|_, writes| writes.sets > 1);
             if self.by_object.len() >= MAX_OBJECTS_EACH {
@@ -155,7 +155,7 @@ impl Seen {
 
     /// The most times that one object's annotation was set in the way of a trigger, if any was.
     fn repeats(&self) -> Option<u64> {
-        let is_like_a_trigger = |writes: &&Writes| {
+        let is_like_a_trigger = |writes: &&TriggerWrites| {
             let is_repeated = writes.replacements >= REPEATS - 1 || writes.occasions >= REPEATS;
             writes.sets >= REPEATS && (self.names_an_action || (self.was_added && is_repeated))
         };
@@ -164,7 +164,7 @@ impl Seen {
     }
 }
 
-impl Writes {
+impl TriggerWrites {
     fn add(&mut self, time: Timestamp, op: Op, action: Verdict) {
         if op == Op::Remove {
             return;

@@ -50,7 +50,7 @@ fn retries_are_folded_and_users_text_stays_text() {
         failed_open: None,
     });
     assert!(!page.contains("<img") && page.contains("&lt;img&gt;") && page.contains("2 reviews"));
-    let entry = log::Entry::of(&records[0], None);
+    let entry = log::LogEntry::of(&records[0], None);
     let csv = text::table::csv_row(&entry.csv_row());
     assert!(csv.contains(",'=cmd|") && csv.lines().count() == 1, "{csv}");
     assert!(

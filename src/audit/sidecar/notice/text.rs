@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Digest, Event, namespace_of};
+use super::{Event, NoticeDigest, namespace_of};
 use crate::audit::record::{
     Body, ChangeRecord, DecisionRecord, Record, UnlockEvent, UnlockFacts, UnlockRecord,
 };
 use crate::gitops::manager_title;
-use crate::incident::text::approve_command;
+use crate::incident::commands::text::approve_command;
 use crate::text::{printable, shortened, word};
 
 /// A digest then stays below Slack's 3,000 characters for a block, and Teams' 28 KB for a message.
@@ -218,7 +218,7 @@ fn inert(text: &str) -> String {
     inert
 }
 
-fn heading(digest: &Digest, notices: &[Notice<'_>]) -> String {
+fn heading(digest: &NoticeDigest, notices: &[Notice<'_>]) -> String {
     let cluster = notices
         .iter()
         .map(|notice| notice.cluster)
@@ -240,7 +240,7 @@ fn heading(digest: &Digest, notices: &[Notice<'_>]) -> String {
 }
 
 /// The body to post.
-pub(crate) fn message(format: ChatFormat, digest: &Digest) -> Value {
+pub(crate) fn message(format: ChatFormat, digest: &NoticeDigest) -> Value {
     let notices: Vec<_> = digest
         .shown
         .iter()

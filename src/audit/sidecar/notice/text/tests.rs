@@ -37,7 +37,7 @@ fn denial() -> Record {
 
 #[test]
 fn a_burst_of_denials_does_not_hide_a_request_and_shows_no_value() {
-    let mut digest = Digest::default();
+    let mut digest = NoticeDigest::default();
     let denial = denial();
     for _ in 0..500 {
         digest.add(Event::Denied, denial.clone());
@@ -62,7 +62,7 @@ fn a_burst_of_denials_does_not_hide_a_request_and_shows_no_value() {
 #[test]
 fn users_text_mentions_nobody_and_links_nowhere() {
     let reason = "<!channel> @here *@all* <at>x</at> <https://a.example|b> [c](//d.example) WWW.e.example &#64;f\nNext: g";
-    let mut digest = Digest::default();
+    let mut digest = NoticeDigest::default();
     digest.add(Event::Unlock, unlock("created", reason));
     for format in FORMATS {
         let mut body = message(format, &digest);

@@ -2,14 +2,14 @@
 
 use anyhow::{Context, bail, ensure};
 
-use super::covered_members;
-use super::sync_evidence::baseline;
 use crate::api::pause::Pause;
 use crate::api::unlock::Coverage;
 use crate::cluster::{ApiError, Connector};
 use crate::git::compare::State;
 use crate::git::workbench::{Inputs, Survey};
 use crate::gitops::ownership::GapReason;
+use crate::incident::covered_members;
+use crate::incident::sync_evidence::baseline;
 use crate::k8s::object::ObjectRef;
 
 fn only_object(coverage: &Coverage, survey: &Survey<'_>) -> Option<ObjectRef> {

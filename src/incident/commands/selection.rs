@@ -3,15 +3,15 @@
 use anyhow::bail;
 use jiff::{SignedDuration, Timestamp};
 
-use super::target::Target;
+use super::target::UnlockTarget;
 use crate::api::pause::Pause;
 use crate::api::unlock::{Coverage, Unlock};
-use crate::cluster::own_resources::{Incidents, Listed};
+use crate::cluster::own_resources::{Listed, OwnResources};
 use crate::cluster::{Cluster, Connector};
 use crate::gitops::{self, Settings};
 use crate::k8s::object::ObjectRef;
 
-pub(crate) struct Selection {
+pub(crate) struct ChosenIncidents {
     pub cluster: Cluster,
     pub caller: String,
     pub requests: Vec<Unlock>,
@@ -21,7 +21,7 @@ pub(crate) struct Selection {
     pub others: Vec<Unlock>,
 }
 
-fn is_of_target(unlock: &Unlock, target: &Target) -> bool {
+fn is_of_target(unlock: &Unlock, target: &UnlockTarget) -> bool {
     match (unlock.coverage(), &target.coverage) {
         (Some(Coverage::Object(named)), Coverage::Object(_) | Coverage::Namespace(_))
         | (Some(Coverage::Members(named)), Coverage::Members(_)) => named.is(&target.object),
@@ -30,7 +30,7 @@ fn is_of_target(unlock: &Unlock, target: &Target) -> bool {
 }
 
 /// `claimed` are the managers that the object's own metadata names.
-fn covers(unlock: &Unlock, target: &Target, claimed: &[ObjectRef]) -> bool {
+fn covers(unlock: &Unlock, target: &UnlockTarget, claimed: &[ObjectRef]) -> bool {
     let (home, object) = (&unlock.reference.namespace, &target.object);
     is_of_target(unlock, target)
         || (home.is_empty() || home == object.home())
@@ -44,12 +44,12 @@ fn covers(unlock: &Unlock, target: &Target, claimed: &[ObjectRef]) -> bool {
 }
 
 async fn claimed_managers(
-    Target {
+    UnlockTarget {
         cluster,
         catalog,
         object,
         ..
-    }: &Target,
+    }: &UnlockTarget,
 ) -> Option<Vec<ObjectRef>> {
     let api = catalog.find(&object.group, &object.kind)?;
     let found = cluster
@@ -70,11 +70,11 @@ async fn claimed_managers(
     )
 }
 
-impl Selection {
+impl ChosenIncidents {
     /// All that is `user`'s, or else the caller's.
     pub(crate) async fn of_user(connector: &Connector, user: Option<&str>) -> anyhow::Result<Self> {
         let cluster = connector.connect().await?;
-        let incidents = Incidents::read(&cluster, connector.namespace_in(&cluster)).await?;
+        let incidents = OwnResources::read(&cluster, connector.namespace_in(&cluster)).await?;
         if let Some(error) = incidents
             .forbidden
             .clone()
@@ -94,9 +94,12 @@ impl Selection {
     }
 
     /// It is an error if there is nothing to end or to say about the target.
-    pub(crate) async fn of_target(target: &Target, takes_everybodys: bool) -> anyhow::Result<Self> {
+    pub(crate) async fn of_target(
+        target: &UnlockTarget,
+        takes_everybodys: bool,
+    ) -> anyhow::Result<Self> {
         let cluster = &target.cluster;
-        let mut incidents = Incidents::read(cluster, target.home()).await?;
+        let mut incidents = OwnResources::read(cluster, target.home()).await?;
         let forbidden = incidents.forbidden.take();
         let claimed = claimed_managers(target).await.unwrap_or_default();
         let is_covering = |unlock: &Unlock| covers(unlock, target, &claimed);
@@ -139,7 +142,7 @@ impl Selection {
     fn of(
         cluster: Cluster,
         caller: String,
-        incidents: Incidents,
+        incidents: OwnResources,
         is_chosen: impl Fn(&Unlock) -> bool,
         is_covering: impl Fn(&Unlock) -> bool,
     ) -> Self {

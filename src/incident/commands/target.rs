@@ -5,7 +5,7 @@ use crate::cluster::Cluster;
 use crate::k8s::api_resources::Catalog;
 use crate::k8s::object::{ObjectRef, shell_word};
 
-pub(crate) struct Target {
+pub(crate) struct UnlockTarget {
     pub cluster: Cluster,
     pub catalog: Catalog,
     pub object: ObjectRef,
@@ -20,7 +20,7 @@ pub(crate) struct Target {
     pub is_cluster_wide: bool,
 }
 
-impl Target {
+impl UnlockTarget {
     pub(crate) fn covers_members(&self) -> bool {
         matches!(self.coverage, Coverage::Members(_))
     }

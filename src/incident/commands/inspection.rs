@@ -8,7 +8,7 @@ use anstream::eprintln;
 use anyhow::{Context, bail};
 use tokio::time::timeout;
 
-use super::target::Target;
+use super::target::UnlockTarget;
 use crate::cluster::ApiError;
 use crate::cluster::installation::load_policy;
 use crate::cluster::snapshot::Snapshot;
@@ -24,7 +24,7 @@ const GLANCE_TIMEOUT: Duration = Duration::from_secs(2);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Inspection<'a> {
-    pub target: &'a Target,
+    pub target: &'a UnlockTarget,
     policy: Option<&'a Path>,
     document: Option<Document<'static>>,
     known: Option<(LoadedPolicy, Snapshot)>,
@@ -34,7 +34,7 @@ impl<'a> Inspection<'a> {
     /// Reads the object alone, and catches a misspelt name. A missing object is an error only if it is soon certain
     /// that no manager lists it, because the user may need the unlock to create it again.
     pub(crate) async fn glance(
-        target: &'a Target,
+        target: &'a UnlockTarget,
         policy: Option<&'a Path>,
     ) -> anyhow::Result<Self> {
         load_policy(policy, None).await?;
@@ -84,7 +84,7 @@ impl<'a> Inspection<'a> {
     }
 
     async fn read_managers(&mut self, limit: Duration) -> Option<&mut (LoadedPolicy, Snapshot)> {
-        let Target {
+        let UnlockTarget {
             cluster,
             catalog,
             object,

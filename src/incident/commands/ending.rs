@@ -5,7 +5,7 @@ use std::time::Duration;
 use anstream::eprintln;
 use serde_json::json;
 
-use super::selection::Selection;
+use super::selection::ChosenIncidents;
 use super::{end_check, waiting};
 use crate::api::pause::{self, Pause, Phase, Resume};
 use crate::api::unlock::Unlock;
@@ -18,7 +18,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(40);
 
 pub(crate) struct Ending<'a> {
     pub connector: &'a Connector,
-    pub selection: &'a Selection,
+    pub selection: &'a ChosenIncidents,
     pub is_forced: bool,
     pub inputs: Inputs<'a>,
 }

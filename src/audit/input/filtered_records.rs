@@ -2,16 +2,16 @@
 
 use anstream::eprintln;
 
-use super::filter::Filter;
-use crate::audit::input::{Input, Sources};
+use super::{Input, RecordSources};
 use crate::audit::record::parse::{self, Deduplicator, Reading};
 use crate::audit::record::seal::KeyRing;
 use crate::audit::record::{Body, Record};
+use crate::audit::review::filter::RecordFilter;
 use crate::cluster::Connector;
 use crate::k8s::json::Node;
 
 pub(crate) struct FilteredRecords {
-    pub filter: Filter,
+    pub filter: RecordFilter,
     /// Whether `read` fails on a picked record that does not match its own hash.
     pub checks_hashes: bool,
     ring: Option<KeyRing>,
@@ -23,7 +23,7 @@ pub(crate) struct FilteredRecords {
 }
 
 impl FilteredRecords {
-    pub(crate) fn new(filter: Filter, ring: Option<KeyRing>) -> Self {
+    pub(crate) fn new(filter: RecordFilter, ring: Option<KeyRing>) -> Self {
         Self {
             filter,
             checks_hashes: false,
@@ -56,7 +56,7 @@ impl FilteredRecords {
     /// Calls `each` with every picked record of the sources, and then prints the warnings.
     pub(crate) fn read(
         mut self,
-        sources: &Sources,
+        sources: &RecordSources,
         connector: &Connector,
         mut each: impl FnMut(&Record),
     ) -> anyhow::Result<()> {
