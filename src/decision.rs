@@ -32,7 +32,7 @@ pub(crate) use self::edit::{Edit, Objects};
 pub(crate) use self::forecast::{Fate, Forecast, StandingEdit};
 pub(crate) use self::location::SourceLocation;
 pub(crate) use self::side_effects::TEMPLATE_GENERATION;
-pub(crate) use self::unlocking::{PauseStep, Unlocked};
+pub(crate) use self::unlocking::{PauseStep, Unlocked, unlock_command};
 pub(crate) use self::unmanaged::unmanaged_verdict;
 pub(crate) use self::what_if::{WhatIf, invented_update};
 use crate::gitops::Settings;

@@ -353,3 +353,12 @@ impl Unlock {
         self.terms.is_ok() && !self.is_deleted && now < self.end(cap)
     }
 }
+
+/// The command with which a second person opens the request of this name.
+pub(crate) fn approve_command(namespace: &str, name: &str) -> String {
+    if namespace.is_empty() {
+        format!("handsoff approve {name} --cluster")
+    } else {
+        format!("handsoff approve {name} -n {namespace}")
+    }
+}

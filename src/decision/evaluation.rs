@@ -5,10 +5,11 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::budget::WorkBudget;
-use super::exceptions::IgnoreRules;
 use super::{Contents, Decision, Edit, Evaluator, Reason};
 use crate::fields::declared::Declared;
+use crate::fields::pattern::Pattern;
 use crate::fields::pattern::work::Work;
+use crate::gitops::IgnoreRule;
 use crate::gitops::cache::Found;
 use crate::gitops::ownership::{Answer, Subject, Viewer};
 use crate::gitops::{self, Manager};
@@ -31,6 +32,12 @@ pub(super) struct Evaluation<'a> {
     scale_parent: OnceCell<Option<Arc<Document<'static>>>>,
     subject: OnceCell<Subject>,
     answer: OnceCell<Cow<'a, Answer>>,
+}
+
+/// The ignore rules that apply to one object: the policy's, and one list for each of its managers.
+pub(super) struct IgnoreRules<'a> {
+    pub policy: Vec<&'a Pattern>,
+    pub managers: Vec<Vec<&'a IgnoreRule>>,
 }
 
 /// The row of the verdict table that matched, with what was found out on the way.

@@ -5,6 +5,7 @@ use std::cell::LazyCell;
 use super::actor::{self, Class};
 use super::budget::Task;
 use super::evaluation::Evaluation;
+use super::evaluation::IgnoreRules;
 use super::restoring::Restoration;
 use super::{Edit, Evaluator, Reason, is_guarded_input, side_effects};
 use crate::fields::declared::Owners;
@@ -14,12 +15,6 @@ use crate::fields::writers::is_kubectl;
 use crate::gitops::argo::own_writes;
 use crate::gitops::{self, APPLICATION, Candidate, IgnoreRule};
 use crate::k8s::admission::Operation;
-
-/// The ignore rules that apply to one object: the policy's, and one list for each of its managers.
-pub(super) struct IgnoreRules<'a> {
-    policy: Vec<&'a Pattern>,
-    managers: Vec<Vec<&'a IgnoreRule>>,
-}
 
 /// The owners in the old and the new object, if `managedFieldsManagers` rules apply. They never do for people, because
 /// anybody can pass `--field-manager`.

@@ -1,8 +1,8 @@
 //! The verdict table, row by row.
 
 use super::actor::Class;
+use super::evaluation::IgnoreRules;
 use super::evaluation::{Evaluation, RuleMatch};
-use super::exceptions::IgnoreRules;
 use super::{Decision, Edit, Evaluator, Reason};
 use crate::fields::managed::{self, Ownership, SetKey};
 use crate::gitops::ownership::{ListState, OwnershipState, Role, Unreadable};

@@ -133,7 +133,6 @@ impl IgnoreTarget {
         })))
     }
 
-
     /// Like [`Self::matches`], but a regular expression matches nothing once `work` is used up.
     pub(crate) fn matches_within(&self, candidate: &Candidate<'_>, work: &Work) -> bool {
         let object = candidate.object;

@@ -68,7 +68,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::k8s::yaml::documents;
+    fn documents<T: serde::de::DeserializeOwned>(
+        text: &str,
+    ) -> Result<Vec<T>, serde_saphyr::Error> {
+        serde_saphyr::from_multiple(text)
+    }
 
     #[test]
     fn what_could_steer_a_terminal_is_escaped_and_reads_back() {

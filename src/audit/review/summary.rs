@@ -6,6 +6,7 @@ use std::hash::Hash;
 use jiff::Timestamp;
 
 use super::retries::{Retries, WriteId};
+use super::timeline::ActionCounts;
 use super::timeline::Timeline;
 use crate::audit::record::{Body, DecisionRecord, Record, UnlockEvent, UnlockFacts};
 use crate::decision::Reason;
@@ -53,35 +54,6 @@ impl<K: Hash + Ord> Ranking<K> {
         all.sort_unstable_by_key(|&(key, count)| (std::cmp::Reverse(count), key));
         all.truncate(limit);
         all
-    }
-}
-
-/// Numbers of writes, by the action taken.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct ActionCounts {
-    pub audited: u64,
-    pub warned: u64,
-    pub denied: u64,
-}
-
-impl ActionCounts {
-    fn of(action: Verdict, writes: u64) -> Self {
-        let count = |wanted| if action == wanted { writes } else { 0 };
-        Self {
-            audited: count(Verdict::Audit),
-            warned: count(Verdict::Warn),
-            denied: count(Verdict::Deny),
-        }
-    }
-
-    pub(crate) fn add(&mut self, other: Self) {
-        self.audited += other.audited;
-        self.warned += other.warned;
-        self.denied += other.denied;
-    }
-
-    pub(crate) fn total(self) -> u64 {
-        self.audited + self.warned + self.denied
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::summary::ActionCounts;
+use crate::policy::Verdict;
 
 const MAX_BARS: i64 = 100;
 const HOUR: i64 = 3600;
@@ -70,6 +70,35 @@ impl Timeline {
                 .add(counts);
         }
         self.bar_seconds = wider;
+    }
+}
+
+/// Numbers of writes, by the action taken.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ActionCounts {
+    pub audited: u64,
+    pub warned: u64,
+    pub denied: u64,
+}
+
+impl ActionCounts {
+    pub(crate) fn of(action: Verdict, writes: u64) -> Self {
+        let count = |wanted| if action == wanted { writes } else { 0 };
+        Self {
+            audited: count(Verdict::Audit),
+            warned: count(Verdict::Warn),
+            denied: count(Verdict::Deny),
+        }
+    }
+
+    pub(crate) fn add(&mut self, other: Self) {
+        self.audited += other.audited;
+        self.warned += other.warned;
+        self.denied += other.denied;
+    }
+
+    pub(crate) fn total(self) -> u64 {
+        self.audited + self.warned + self.denied
     }
 }
 

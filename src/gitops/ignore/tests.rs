@@ -149,6 +149,4 @@ impl IgnoreTarget {
     pub(crate) fn matches(&self, object: &ObjectRef, version: &str, metadata: Node<'_>) -> bool {
         self.matches_within(&Candidate::new(object, version, metadata), &Work::default())
     }
-
 }
-

@@ -49,6 +49,7 @@ impl Viewer<'_> {
     schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "State")]
 pub enum OwnershipState {
     Shared,
     Disagree,

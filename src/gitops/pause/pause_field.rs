@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::fields::diff::Change;
+use crate::fields::writers::HANDSOFF;
 use crate::gitops::{
     self, APPLICATION, OPERATOR_RECONCILE, PAUSE_MARK, PROJECTS, SKIP_RECONCILE, window,
 };
 use crate::k8s::object::ObjectRef;
+use crate::k8s::object::shell_word;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum PauseField {
@@ -143,6 +145,27 @@ impl PauseField {
                 )
             }),
         }
+    }
+
+    /// The commands that set the field as the controller would, and put back the value that `object` has now.
+    pub(crate) fn patch_commands(
+        self,
+        reference: &ObjectRef,
+        object: &Value,
+        application: Option<&str>,
+    ) -> [String; 2] {
+        [
+            self.switched_on(object, application),
+            self.value(object).clone(),
+        ]
+        .map(|value| {
+            let patch = shell_word(&nested(self.path(), value).to_string());
+            // Flux removes the fields that have one of kubectl's own field managers.
+            format!(
+                "kubectl patch {} --field-manager {HANDSOFF} --type merge -p {patch}",
+                reference.for_kubectl()
+            )
+        })
     }
 
     /// Whether setting it is an operation, and so is allowed even if the manager is itself guarded.

@@ -1,7 +1,7 @@
 //! The output of `unlock`, `approve` and `lock`.
 
 use crate::api::pause::{Pause, Phase};
-use crate::api::unlock::{Coverage, Unlock};
+use crate::api::unlock::{Coverage, Unlock, approve_command};
 use crate::decision::message::MANAGER_NOT_READABLE;
 use crate::decision::message::advice::forecast_text;
 use crate::decision::{Fate, Outlook};
@@ -57,15 +57,6 @@ pub(crate) fn paused(unlock: &Unlock, message: &str, target: &str) -> String {
         format!("After your fix: handsoff backport {object} --repo . --commit, and push"),
         format!("To end it early: handsoff lock {target}"),
     ])
-}
-
-/// The command with which a second person opens the request of this name.
-pub(crate) fn approve_command(namespace: &str, name: &str) -> String {
-    if namespace.is_empty() {
-        format!("handsoff approve {name} --cluster")
-    } else {
-        format!("handsoff approve {name} -n {namespace}")
-    }
 }
 
 pub(crate) fn requested(request: &Unlock) -> String {

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Event, NoticeDigest, namespace_of};
+use crate::api::unlock::approve_command;
 use crate::audit::record::{
     Body, ChangeRecord, DecisionRecord, Record, UnlockEvent, UnlockFacts, UnlockRecord,
 };
 use crate::gitops::manager_title;
-use crate::incident::commands::text::approve_command;
 use crate::text::{printable, shortened, word};
 
 /// A digest then stays below Slack's 3,000 characters for a block, and Teams' 28 KB for a message.
