@@ -260,11 +260,51 @@ impl Cluster {
         name: &str,
         patch: &Patch<Value>,
     ) -> Result<Document<'static>, ApiError> {
+        self.patch_as(
+            HANDSOFF,
+            api,
+            &ObjectRef::new(&api.group, &api.kind, namespace, name),
+            patch,
+            false,
+        )
+        .await
+    }
+
+    /// Patches under another field manager's name. A server-side apply takes the fields from whoever has them.
+    pub(crate) async fn patch_as(
+        &self,
+        field_manager: &str,
+        api: &ApiKind,
+        object: &ObjectRef,
+        patch: &Patch<Value>,
+        dry_run: bool,
+    ) -> Result<Document<'static>, ApiError> {
         let parameters = PatchParams {
-            field_manager: Some(HANDSOFF.into()),
+            field_manager: Some(field_manager.into()),
+            force: matches!(patch, Patch::Apply(_)),
+            dry_run,
             ..PatchParams::default()
         };
-        self.fetch(collection(api, namespace).patch(&path_segment(name)?, &parameters, patch))
+        self.fetch(collection(api, &object.namespace).patch(
+            &path_segment(&object.name)?,
+            &parameters,
+            patch,
+        ))
+        .await
+    }
+
+    pub(crate) async fn create_as(
+        &self,
+        field_manager: &str,
+        api: &ApiKind,
+        namespace: &str,
+        object: &Value,
+    ) -> Result<Document<'static>, ApiError> {
+        let parameters = PostParams {
+            field_manager: Some(field_manager.into()),
+            dry_run: false,
+        };
+        self.fetch(collection(api, namespace).create(&parameters, object.to_string().into()))
             .await
     }
 

@@ -29,7 +29,7 @@ use self::actor::Class;
 pub(crate) use self::advice::{Advice, Judgement, Outlook};
 pub(crate) use self::cascade::Contents;
 pub(crate) use self::edit::{Edit, Objects};
-pub(crate) use self::forecast::{Fate, Forecast, StandingEdit};
+pub(crate) use self::forecast::{Fate, Forecast, StandingEdit, is_dependent_field};
 pub(crate) use self::location::SourceLocation;
 pub(crate) use self::side_effects::TEMPLATE_GENERATION;
 pub(crate) use self::unlocking::{PauseStep, Unlocked, unlock_command};

@@ -9,4 +9,5 @@ pub(crate) mod path;
 pub(crate) mod pattern;
 pub(crate) mod same;
 pub(crate) mod sensitive;
+pub(crate) mod unknown;
 pub(crate) mod writers;

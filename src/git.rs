@@ -1,7 +1,14 @@
 //! The way back to Git: `drift`, `revert` and `backport`.
+//!
+//! All of them ask [`compare`], which holds three versions of an object against each other: what the manager last applied,
+//! what is live, and what it would apply next.
 
 pub(crate) mod checkout;
+mod cluster_reader;
+pub(crate) mod commands;
 pub(crate) mod compare;
-pub(crate) mod live_edits;
-pub(crate) mod place;
-pub(crate) mod workbench;
+mod place;
+mod release;
+mod render;
+mod rendering;
+mod restore;

@@ -14,7 +14,7 @@ pub(crate) mod paths;
 pub(crate) mod pause;
 mod profile;
 pub(crate) mod source_settings;
-pub(crate) mod sync_status;
+pub(crate) mod stamps;
 
 pub(crate) use self::argo::accounts::is_api_server as is_argo_api_server;
 pub(crate) use self::argo::sync::SyncRequest;
@@ -121,6 +121,11 @@ pub(crate) trait ManagerKind: Sync {
 
     /// The field with which a person pauses it.
     fn pause_field(&self) -> PauseField;
+
+    /// The command that makes the manager apply Git to `member` now.
+    fn reapply_command(&self, _manager: &ObjectRef, _member: &ObjectRef) -> Option<String> {
+        None
+    }
 
     /// The account that it impersonates in its own namespace if the manager names none, without being configured to.
     fn default_account(&self) -> Option<&'static str> {

@@ -14,7 +14,6 @@ use crate::api::unlock::Coverage;
 use crate::gitops::Manager;
 use crate::gitops::cache::Cache;
 use crate::gitops::ownership::Area;
-use crate::k8s::api_resources::Scope;
 use crate::k8s::object::ObjectRef;
 
 /// The members that an unlock in `home` covers, by their manager.
@@ -51,18 +50,7 @@ pub(crate) fn covered_members(
         }
     };
     let covered_of = |manager: &Manager| {
-        let members = index.members(manager).map(|entry| {
-            let scope = cache
-                .catalog
-                .find(&entry.group, &entry.kind)
-                .map(|api| api.scope);
-            let namespace = match scope {
-                Some(Scope::Cluster) => "",
-                _ if entry.namespace.is_empty() => &*manager.list.default_namespace,
-                _ => &entry.namespace,
-            };
-            ObjectRef::new(&entry.group, &entry.kind, namespace, &entry.name)
-        });
+        let members = cache.members_of(manager).map(|(member, _)| member);
         let covered: Vec<_> = members
             .filter(|member| coverage.covers_member(home, member, &manager.reference))
             .collect();

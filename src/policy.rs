@@ -168,6 +168,8 @@ pub struct Actors {
     pub managers: Vec<String>,
     pub automation: Vec<String>,
     pub exempt: Vec<String>,
+    /// Globs for further field managers that people edit with. These are not user names.
+    pub tools: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -9,6 +9,7 @@
 mod admission;
 mod audit;
 mod dataset;
+mod drift;
 mod floor;
 mod footprint;
 mod heavy;
@@ -31,12 +32,13 @@ fn main() {
         .skip(1)
         .filter(|argument| argument != "--bench")
         .collect();
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 6] = [
         ("admission", admission::run),
         ("limits", limits::run),
         ("footprint", footprint::run),
         ("audit", audit::run),
         ("scan", scan::run),
+        ("drift", drift::run),
     ];
     if let [role, port] = &arguments[..]
         && role == "floor"
@@ -47,7 +49,7 @@ fn main() {
         .iter()
         .any(|argument| parts.iter().all(|(name, _)| name != argument))
     {
-        eprintln!("usage: ./dev bench [admission] [limits] [footprint] [audit] [scan]");
+        eprintln!("usage: ./dev bench [admission] [limits] [footprint] [audit] [scan] [drift]");
         std::process::exit(2);
     }
     println!("{}", measure::hardware());

@@ -1,28 +1,19 @@
 //! `handsoff backport`
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anstream::eprintln;
 use anyhow::{Context, ensure};
-use serde_json::Value;
+use serde_json::json;
 
 use super::Exit;
-use super::flags::SurveyFlags;
+use super::flags::{Format, SurveyFlags};
 use crate::cluster::Connector;
-use crate::fields::field::Field;
-use crate::git::checkout::{Release, Unplaced};
-use crate::git::compare::{self, Drift, State};
-use crate::git::place::proof::Wanted;
-use crate::git::workbench::Survey;
-use crate::k8s::json::{Document, Node};
-use crate::k8s::manifest;
-use crate::k8s::object::ObjectRef;
-use crate::text::{count, credentials, files, output, printable};
-
-const MAX_FILE_MIB: u64 = 16;
-/// How many fields the commit's message lists.
-const MAX_LISTED: usize = 30;
+use crate::git::checkout::FileChange;
+use crate::git::commands::backport::Backport;
+use crate::git::commands::survey::Survey;
+use crate::git::compare::text;
+use crate::text::{count, credentials, output, printable};
 
 /// Write hand edits into a Git checkout, and prove by rendering that they come out right
 #[derive(clap::Args)]
@@ -52,134 +43,24 @@ pub(crate) struct Flags {
     /// Commit the change. It is never pushed
     #[arg(long)]
     commit: bool,
+    /// Only the fields that begin so, as `drift` prints them. A field's full name also lets through a value that only looks like a credential
+    #[arg(long, value_name = "FIELD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    field: Vec<String>,
     #[command(flatten)]
     survey: SurveyFlags,
+    #[arg(short, long, default_value = "text", value_name = "FORMAT")]
+    output: Format,
 }
 
-/// The fields of one object that Git should have.
-struct Request {
-    object: ObjectRef,
-    manager: ObjectRef,
-    /// Holds their values.
-    wanted: Value,
-    /// Each with its label.
-    fields: Vec<(Field, String)>,
-    tickets: BTreeSet<String>,
-}
-
-impl Request {
-    fn of(mut drift: Drift, ticket: Option<&str>) -> anyhow::Result<Self> {
-        ensure!(
-            !drift.is_cut,
-            "{} has more edits than can be compared",
-            drift.object
-        );
-        drift.edits.retain(|edit| {
-            edit.state != State::InGit
-                && ticket.is_none_or(|ticket| edit.ticket.as_deref() == Some(ticket))
-        });
-        Ok(Self {
-            tickets: drift
-                .edits
-                .iter()
-                .filter_map(|edit| edit.ticket.clone())
-                .collect(),
-            fields: drift
-                .edits
-                .into_iter()
-                .map(|edit| (edit.field, edit.label))
-                .collect(),
-            object: drift.object,
-            manager: drift.manager,
-            wanted: drift.live,
-        })
-    }
-
-    fn wanted(&self) -> impl Iterator<Item = Wanted<'_>> {
-        self.fields.iter().map(|(field, label)| Wanted {
-            object: &self.object,
-            field,
-            label,
-            live: &self.wanted,
-        })
-    }
-}
-
-/// An older copy would also take back whatever has changed since. A change of the status alone does no harm.
-fn is_current(copy: Node<'_>, live: Node<'_>) -> bool {
-    let both = |name| [copy, live].map(|object| object.get("metadata").get(name).raw());
-    let is_same = |name| matches!(both(name), [one, other] if one == other);
-    let generations = both("generation").map(|number| number.parse::<u64>().ok());
-    is_same("uid")
-        && is_same("creationTimestamp")
-        && (is_same("resourceVersion")
-            || matches!(generations, [Some(copy), Some(live)] if copy >= live))
-}
-
-fn from_file(path: &Path, survey: &mut Survey<'_>) -> anyhow::Result<Vec<Request>> {
-    let text = files::read_text(path, MAX_FILE_MIB)?;
-    let objects = manifest::objects(&text)?;
-    ensure!(
-        !objects.is_empty(),
-        "it holds no object; kubectl needs --dry-run=server -o yaml, and prints nothing if nothing changes"
-    );
-    let mut requests = Vec::new();
-    for wanted in objects {
-        let object = manifest::reference(&wanted);
-        ensure!(
-            wanted["metadata"]["uid"].is_string(),
-            "{object} is not as the API server returns it; use kubectl's --dry-run=server -o yaml"
-        );
-        let (live, new) = (survey.fetch(&object)?, Document::from_value(&wanted));
-        let version = |document: &Document<'_>| document.root().get("apiVersion").to_text();
-        ensure!(
-            version(&live) == version(&new),
-            "{object} must be given as {}",
-            version(&live)
-        );
-        ensure!(
-            is_current(new.root(), live.root()),
-            "{object} has changed since this was made from it; repeat the dry run"
-        );
-        let manager = survey.manager_of(live.root())?;
-        let differences = survey.snapshot.evaluate(&survey.loaded, |evaluator| {
-            let mut fields = Vec::new();
-            let is_cut = compare::each_edit(
-                evaluator,
-                &object,
-                [live.root(), new.root()],
-                |field, label, _| fields.push((field, label)),
-            );
-            (!is_cut).then_some(fields)
-        });
-        let fields = survey
-            .connector
-            .runtime
-            .block_on(differences)
-            .with_context(|| format!("{object} has more changes than can be compared"))?;
-        requests.push(Request {
-            object,
-            manager,
-            wanted,
-            fields,
-            tickets: BTreeSet::new(),
-        });
-    }
-    ensure!(
-        requests.iter().any(|request| !request.fields.is_empty()),
-        "it does not differ from what is live, in anything that Git could hold"
-    );
-    Ok(requests)
-}
-
-fn requests(flags: &Flags, survey: &mut Survey<'_>) -> anyhow::Result<Vec<Request>> {
+fn gather(flags: &Flags, survey: &mut Survey<'_>) -> anyhow::Result<Backport> {
+    let mut backport = Backport::new(&flags.field);
     if let Some(path) = &flags.filename {
-        return from_file(path, survey).with_context(|| format!("-f {}", path.display()));
-    }
-    let mut requests = Vec::new();
-    if !flags.objects.is_empty() {
+        backport
+            .add_file(survey, path)
+            .with_context(|| format!("-f {}", path.display()))?;
+    } else if !flags.objects.is_empty() {
         for name in &flags.objects {
-            requests.push(Request::of(survey.inspect(&survey.resolve(name)?)?, None)?);
+            backport.add(&survey.inspect(&survey.resolve(name)?)?, None)?;
         }
     } else if let Some(ticket) = &flags.ticket {
         if flags.survey.inputs(None).audit.is_empty() {
@@ -187,102 +68,114 @@ fn requests(flags: &Flags, survey: &mut Survey<'_>) -> anyhow::Result<Vec<Reques
                 .read_audit(&[])
                 .context("--ticket without an object needs the audit")?;
         }
-        let objects: Vec<_> = survey.finder.trail.objects_of(ticket).cloned().collect();
+        let objects: Vec<_> = survey.history.objects_of(ticket).cloned().collect();
         ensure!(
             !objects.is_empty(),
             "the audit has no edit under the ticket {ticket}"
         );
         for object in objects {
-            requests.push(Request::of(survey.inspect(&object)?, Some(ticket))?);
+            backport.add(&survey.inspect(&object)?, Some(ticket))?;
         }
     } else {
         let namespace = (!flags.all_namespaces).then(|| survey.namespace().to_owned());
+        let mut found = Vec::new();
         survey.walk(namespace.as_deref(), |drift| {
-            Request::of(drift, None).map(|request| requests.push(request))
+            found.push(drift);
+            Ok(())
         })?;
         // Of all that is in a namespace, some may well come from other repositories.
-        survey.check_checkout()?;
-        requests.retain(|request| survey.is_rendered(&request.manager));
+        for drift in found
+            .iter()
+            .filter(|drift| !survey.coverage.is_elsewhere(&drift.manager))
+        {
+            backport.add(drift, None)?;
+        }
     }
-    Ok(requests)
+    Ok(backport)
 }
 
-fn commit_message(requests: &[Request], ticket: Option<&str>) -> String {
-    let recorded: BTreeSet<_> = requests
-        .iter()
-        .flat_map(|request| &request.tickets)
-        .map(String::as_str)
-        .collect();
-    let tickets = ticket.map_or_else(
-        || recorded.into_iter().collect::<Vec<_>>().join(", "),
-        str::to_owned,
-    );
-    let subject = match requests {
-        [only] => format!("Backport the change to {}", only.object),
-        several => format!("Backport the changes to {}", count(several.len(), "object")),
-    };
-    let subject = if tickets.is_empty() {
-        subject
+/// Returns the commit, if it made one.
+fn write(
+    flags: &Flags,
+    survey: &Survey<'_>,
+    backport: &Backport,
+    changes: &[FileChange],
+) -> anyhow::Result<Option<String>> {
+    let checkout = survey
+        .repositories
+        .checkout
+        .as_ref()
+        .context("--repo is needed")?;
+    let files = count(changes.len(), "file");
+    if changes.is_empty()
+        && survey.coverage.is_complete()
+        && !backport.has_left_edits
+        && flags.field.is_empty()
+    {
+        eprintln!("Nothing to write: the checkout has every edit.");
+    } else if changes.is_empty() {
+        eprintln!("Nothing to write, of what was chosen and could be compared.");
+    } else if flags.dry_run {
+        eprintln!("Rendered and proven. {files} would change.");
+    } else if flags.commit {
+        let commit = checkout.commit(changes, &backport.commit_message(flags.ticket.as_deref()))?;
+        eprintln!("Rendered and proven. Committed {files} as {commit}; push it for review.");
+        return Ok(Some(commit));
     } else {
-        format!("{subject} ({tickets})")
-    };
-    let fields = requests.iter().flat_map(Request::wanted).take(MAX_LISTED);
-    let lines: Vec<_> = fields
-        .map(|wanted| printable(&format!("- {} of {}", wanted.label, wanted.object)))
-        .collect();
-    format!("{}\n\n{}", printable(&subject), lines.join("\n"))
+        for file in checkout.write(changes, false)? {
+            output::warn(&format!(
+                "{file} also has changes of yours that are not committed, and those were not rendered"
+            ));
+        }
+        eprintln!("Rendered and proven. Changed {files}; commit and push it for review.");
+    }
+    Ok(None)
 }
 
 pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let mut survey = Survey::open(&flags.survey.inputs(Some(&flags.repo)), connector)?;
-    let mut requests = requests(flags, &mut survey)?;
-    requests.retain(|request| !request.fields.is_empty());
-    let checkout = survey.checkout.as_ref().context("--repo is needed")?;
-    let mut by_manager = BTreeMap::<_, Vec<_>>::new();
-    for request in &requests {
-        by_manager
-            .entry(&request.manager)
-            .or_default()
-            .extend(request.wanted());
-    }
-    let objects = survey.objects();
-    let mut unplaced = Vec::new();
-    for (manager, wanted) in by_manager {
-        let mut release = Release::open(checkout, &objects, manager)
-            .with_context(|| format!("--repo cannot render {manager}"))?;
-        unplaced.extend(release.place(&wanted)?);
-    }
-    if !unplaced.is_empty() {
-        for Unplaced { field, cause } in unplaced {
+    let mut backport = gather(flags, &mut survey)?;
+    survey.coverage.check()?;
+    survey.coverage.warn();
+    let mut changes = backport.place(&survey)?;
+    let mut commit = None;
+    let diff = |change: &FileChange| {
+        text::diff(&change.file, change.old.as_deref(), change.new.as_deref())
+    };
+    if backport.refused.is_empty() {
+        if flags.output == Format::Text {
+            output::print(&changes.iter().map(diff).collect::<String>())?;
+        }
+        for follower in &backport.followers {
+            eprintln!("{} changes along with it.", printable(follower));
+        }
+        commit = write(flags, &survey, &backport, &changes)?;
+    } else {
+        for refused in &backport.refused {
             eprintln!(
                 "{}",
                 printable(&credentials::hide(&format!(
-                    "cannot place {field}: {cause}"
+                    "cannot place {}: {}",
+                    refused.field, refused.cause
                 )))
             );
         }
         eprintln!("The checkout is unchanged.");
-        return Ok(Exit::Finding);
+        changes.clear();
     }
-
-    let changes = checkout.changes()?;
-    for change in &changes {
-        output::print(&compare::text::diff(&change.file, &change.old, &change.new))?;
-    }
-    let files = count(changes.len(), "file");
-    if changes.is_empty() {
-        eprintln!("Nothing to write: the checkout has every edit.");
-    } else if flags.dry_run {
-        eprintln!("Rendered and proven. {files} would change.");
-    } else if flags.commit {
-        let commit = checkout.commit(
-            &changes,
-            &commit_message(&requests, flags.ticket.as_deref()),
+    if flags.output != Format::Text {
+        let files: Vec<_> = changes
+            .iter()
+            .map(|change| json!({"file": change.file, "diff": diff(change)}))
+            .collect();
+        flags.output.print(
+            &json!({"files": files, "commit": commit, "refused": backport.refused}),
+            String::new,
         )?;
-        eprintln!("Rendered and proven. Committed {files} as {commit}; push it for review.");
-    } else {
-        checkout.write(&changes)?;
-        eprintln!("Rendered and proven. Changed {files}; commit and push it for review.");
     }
-    Ok(Exit::Success)
+    Ok(if backport.refused.is_empty() {
+        Exit::Success
+    } else {
+        Exit::Finding
+    })
 }

@@ -1,17 +1,17 @@
 //! `handsoff drift`
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anstream::eprintln;
 use serde_json::json;
 
 use super::Exit;
 use super::flags::{Format, SurveyFlags};
 use crate::cluster::Connector;
-use crate::git::compare::{self, Drift, State};
-use crate::git::workbench::Survey;
-use crate::text::{count, data, output, printable, shortened};
+use crate::git::commands::coverage::SurveyCoverage;
+use crate::git::commands::survey::{Inputs, Survey};
+use crate::git::compare::text::Credentials;
+use crate::git::compare::{self, Drift, EditState};
+use crate::text::{count, data, output};
 
 /// List the hand edits that still stand, field by field
 #[derive(clap::Args)]
@@ -29,9 +29,15 @@ pub(crate) struct Flags {
     /// A checkout of the managers' repository, which makes Git's side exact
     #[arg(long, value_name = "DIR")]
     repo: Option<PathBuf>,
+    /// Fetch the managers' repositories with your Git credentials, and keep them in your cache folder
+    #[arg(long)]
+    fetch: bool,
+    /// Show values that may be credentials. Those of a Secret are never shown
+    #[arg(long)]
+    show_values: bool,
     #[command(flatten)]
     survey: SurveyFlags,
-    /// Exit 1 if an edit is in one of these states. `gap` means objects that could not be read
+    /// Exit 1 if an edit is in one of these states. `open` includes a person's edit whose value in Git is not known. `gap` means kinds that could not be read, and `uncompared` objects that may hide an edit
     #[arg(long, value_delimiter = ',', ignore_case = true, value_name = "STATE")]
     fail_on: Vec<DriftCondition>,
     #[arg(short, long, default_value = "text", value_name = "FORMAT")]
@@ -44,11 +50,15 @@ enum DriftCondition {
     InGit,
     Unknown,
     Gap,
+    Uncompared,
 }
 
 /// Prints each object's edits as they are found, and keeps only their counts.
 struct DriftPrinter {
     format: Format,
+    credentials: Credentials,
+    /// Those of the unknown ones that a person is known to have made.
+    unknown_by_hand: usize,
     open: usize,
     in_git: usize,
     unknown: usize,
@@ -61,10 +71,13 @@ impl DriftPrinter {
 
     fn add(&mut self, drift: &Drift) -> anyhow::Result<()> {
         if self.format == Format::Text && !drift.edits.is_empty() {
-            output::print(&(compare::text::text(drift, &drift.edits) + "\n"))?;
+            output::print(&(compare::text::text(drift, &drift.edits, self.credentials) + "\n"))?;
         }
         for edit in &drift.edits {
-            let row = compare::text::row(drift, edit);
+            let row = compare::text::row(drift, edit, self.credentials);
+            self.unknown_by_hand += usize::from(
+                edit.state == EditState::Unknown && (edit.tool.is_some() || edit.user.is_some()),
+            );
             output::print(&match (self.format, self.total()) {
                 (Format::Text, _) => String::new(),
                 (Format::Json, 0) => format!("{{\"edits\": [\n{}", data::json(&row)?),
@@ -73,73 +86,80 @@ impl DriftPrinter {
                 (Format::Yaml, _) => data::yaml(&[row])?,
             })?;
             *match edit.state {
-                State::Open => &mut self.open,
-                State::InGit => &mut self.in_git,
-                State::Unknown => &mut self.unknown,
+                EditState::Open => &mut self.open,
+                EditState::InGit => &mut self.in_git,
+                EditState::Unknown => &mut self.unknown,
             } += 1;
         }
         Ok(())
     }
 
-    fn finish(&self, gaps: &BTreeMap<String, String>) -> anyhow::Result<()> {
+    fn finish(&self, coverage: &SurveyCoverage) -> anyhow::Result<()> {
         let Self {
             open,
             in_git,
             unknown,
             ..
         } = self;
-        if self.format == Format::Text && !gaps.is_empty() {
-            let names = gaps
-                .keys()
-                .map(String::as_str)
-                .collect::<Vec<_>>()
-                .join(", ");
-            eprintln!(
-                "warning: {} could not be read: {}",
-                count(gaps.len(), "kind"),
-                printable(&shortened(&names, 200))
-            );
-        }
+        let mut whole = json!(coverage);
+        let rest = data::json(&whole)?;
+        whole["edits"] = json!([]);
+        coverage.warn();
         output::print(&match (self.format, self.total()) {
-            (Format::Text, 0) => "No hand edit stands.\n".into(),
+            (Format::Text, 0) if coverage.is_complete() => "No hand edit stands.\n".into(),
+            (Format::Text, 0) => {
+                "No hand edit was found, but not everything could be compared.\n".into()
+            }
             (Format::Text, total) => format!(
                 "{}: {open} open, {in_git} in Git, {unknown} unknown.\n",
                 count(total, "hand edit")
             ),
-            (Format::Json, 0) => data::json(&json!({"edits": [], "gaps": gaps}))? + "\n",
-            (Format::Json, _) => format!("\n], \"gaps\": {}}}\n", data::json(gaps)?),
-            (Format::Yaml, 0) => data::yaml(&json!({"edits": [], "gaps": gaps}))?,
-            (Format::Yaml, _) => data::yaml(&json!({"gaps": gaps}))?,
+            (Format::Json, 0) => data::json(&whole)? + "\n",
+            (Format::Json, _) => format!("\n], {}\n", rest.trim_start_matches('{')),
+            (Format::Yaml, 0) => data::yaml(&whole)?,
+            (Format::Yaml, _) => data::yaml(coverage)?,
         })
     }
 }
 
 pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
-    let mut survey = Survey::open(&flags.survey.inputs(flags.repo.as_deref()), connector)?;
+    let inputs = Inputs {
+        may_fetch: flags.fetch,
+        ..flags.survey.inputs(flags.repo.as_deref())
+    };
+    let mut survey = Survey::open(&inputs, connector)?;
+    let credentials = if flags.show_values {
+        Credentials::Shown
+    } else {
+        Credentials::Masked
+    };
     let mut printer = DriftPrinter {
         format: flags.output,
+        credentials,
+        unknown_by_hand: 0,
         open: 0,
         in_git: 0,
         unknown: 0,
     };
-    let gaps = if let Some(name) = &flags.object {
+    if let Some(name) = &flags.object {
         let drift = survey.inspect(&survey.resolve(name)?)?;
-        survey.check_checkout()?;
+        survey.coverage.check()?;
         printer.add(&drift)?;
-        printer.finish(&BTreeMap::new())?;
-        BTreeMap::new()
+        survey
+            .suspension_beside(&drift)
+            .map_or(Ok(()), |suspension| printer.add(&suspension))?;
     } else {
         let namespace = (!flags.all_namespaces).then(|| survey.namespace().to_owned());
-        let gaps = survey.walk(namespace.as_deref(), |drift| printer.add(&drift))?;
-        printer.finish(&gaps)?;
-        survey.check_checkout()?;
-        gaps
-    };
+        survey.walk_with_suspensions(namespace.as_deref(), |drift| printer.add(&drift))?;
+    }
+    printer.finish(&survey.coverage)?;
+    survey.coverage.check()?;
     let is_met = |condition: &DriftCondition| match condition {
-        DriftCondition::Open => printer.open > 0,
+        DriftCondition::Open => printer.open + printer.unknown_by_hand > 0,
         DriftCondition::InGit => printer.in_git > 0,
         DriftCondition::Unknown => printer.unknown > 0,
-        DriftCondition::Gap => !gaps.is_empty(),
+        DriftCondition::Gap => !survey.coverage.gaps.is_empty(),
+        DriftCondition::Uncompared => !survey.coverage.has_compared_all(),
     };
     Ok(if flags.fail_on.iter().any(is_met) {
         Exit::Finding

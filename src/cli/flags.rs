@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::cluster::installation::load_policy;
 use crate::cluster::{Cluster, Connector, Impersonation};
-use crate::git::workbench::Inputs;
+use crate::git::commands::survey::Inputs;
 use crate::policy::file::LoadedPolicy;
 use crate::text::{data, output};
 
@@ -105,6 +105,9 @@ pub(crate) struct SurveyFlags {
     /// Audit records, which add the person and the ticket: a SOURCE as for `audit log`, or nothing for the installation's
     #[arg(long, num_args = 0..=1, action = clap::ArgAction::Append, default_missing_value = "", value_name = "SOURCE")]
     audit: Vec<String>,
+    /// The manager's folder in the repository, if you may not read the manager and the checkout does not define it
+    #[arg(long, value_name = "DIR")]
+    path: Option<String>,
     #[command(flatten)]
     policy: PolicyFlag,
 }
@@ -113,6 +116,8 @@ impl SurveyFlags {
     pub(crate) fn inputs<'a>(&'a self, repository: Option<&'a Path>) -> Inputs<'a> {
         Inputs {
             repository,
+            may_fetch: false,
+            path: self.path.as_deref(),
             policy: self.policy.file(),
             audit: &self.audit,
         }

@@ -4,15 +4,16 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anstream::{eprint, eprintln};
-use anyhow::{Context, bail};
+use anyhow::bail;
 use serde_json::json;
 
 use super::Exit;
-use super::flags::SurveyFlags;
-use crate::cluster::{Connector, Patch};
-use crate::git::compare::{self, HandEdit, InGit, State};
-use crate::git::workbench::Survey;
-use crate::text::{Usage, count, output, printable};
+use super::flags::{Format, SurveyFlags};
+use crate::cluster::Connector;
+use crate::git::commands::revert::RevertPlan;
+use crate::git::commands::survey::{Inputs, Survey};
+use crate::git::compare::text::{self, Credentials};
+use crate::text::{Usage, count, credentials, output, printable};
 
 /// Take an object's open hand edits out
 #[derive(clap::Args)]
@@ -29,8 +30,16 @@ pub(crate) struct Flags {
     /// A checkout of the manager's repository. It is needed where the object does not tell Git's values
     #[arg(long, value_name = "DIR")]
     repo: Option<PathBuf>,
+    /// Fetch the manager's repository with your Git credentials, and keep it in your cache folder
+    #[arg(long)]
+    fetch: bool,
+    /// Only the fields that begin so, as `drift` prints them, whoever has written them
+    #[arg(long, value_name = "FIELD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    field: Vec<String>,
     #[command(flatten)]
     survey: SurveyFlags,
+    #[arg(short, long, default_value = "text", value_name = "FORMAT")]
+    output: Format,
 }
 
 fn confirm() -> anyhow::Result<()> {
@@ -50,49 +59,81 @@ fn confirm() -> anyhow::Result<()> {
 }
 
 pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
-    let mut survey = Survey::open(&flags.survey.inputs(flags.repo.as_deref()), connector)?;
-    let object = survey.resolve(&flags.object)?;
-    let drift = survey.inspect(&object)?;
-    survey.check_checkout()?;
-    let standing = drift.edits.iter().filter(|edit| edit.state != State::InGit);
-    let (certain, doubtful): (Vec<&HandEdit>, Vec<_>) =
-        standing.partition(|edit| edit.state == State::Open && edit.git != InGit::Unknown);
-    if certain.is_empty() && doubtful.is_empty() {
-        output::print(&format!(
-            "{} has no open hand edit.\n",
-            printable(&object.to_string())
-        ))?;
+    let inputs = Inputs {
+        may_fetch: flags.fetch,
+        ..flags.survey.inputs(flags.repo.as_deref())
+    };
+    let mut survey = Survey::open(&inputs, connector)?;
+    let drift = survey.inspect(&survey.resolve(&flags.object)?)?;
+    survey.coverage.check()?;
+    let plan = RevertPlan::of(&survey, &drift, &flags.field)?;
+    let say = |text: &str| {
+        if flags.output == Format::Text {
+            output::print(text)
+        } else {
+            Ok(())
+        }
+    };
+    let object = printable(&drift.object.to_string());
+    survey.coverage.warn();
+    let is_suspended = flags.field.is_empty() && survey.suspension(&drift.object).is_some();
+    if is_suspended {
+        output::warn(&format!(
+            "{object} was suspended by hand, and stays so, because that may protect a fix"
+        ));
     }
-    if !certain.is_empty() {
-        output::print(&compare::text::text(&drift, certain.iter().copied()))?;
+    let is_done = if plan.edits.is_empty() {
+        let is_clear = survey.coverage.has_compared_all() && !is_suspended;
+        say(&if is_clear {
+            format!("{object} has no open hand edit.\n")
+        } else {
+            format!("Nothing was taken out of {object}, but it may have a hand edit.\n")
+        })?;
+        is_clear
+    } else if plan.refused().is_empty() {
+        say(&text::text(
+            &drift,
+            plan.edits.iter().copied(),
+            Credentials::Masked,
+        ))?;
         if !flags.yes {
             confirm()?;
         }
-        // The version makes the patch fail if the object has changed since it was shown.
-        let version = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": drift.live["metadata"]["resourceVersion"]});
-        let mut patch = json_patch::diff(&drift.live, &drift.without(&certain));
-        patch.0.push(serde_json::from_value(version)?);
-        let api = survey
-            .snapshot
-            .cache
-            .catalog
-            .find(&object.group, &object.kind)
-            .context("its kind is gone")?;
-        connector.runtime.block_on(survey.cluster.patch(
-            api,
-            &object.namespace,
-            &object.name,
-            &Patch::Json(patch),
-        ))?;
-        output::print(&format!("Took out {}.\n", count(certain.len(), "edit")))?;
+        plan.carry_out(&survey)?;
+        say(&format!("Took out {}.\n", count(plan.edits.len(), "edit")))?;
+        true
+    } else {
+        for refused in plan.refused() {
+            eprintln!(
+                "{}",
+                printable(&credentials::hide(&format!(
+                    "{} stays: {}",
+                    refused.field, refused.cause
+                )))
+            );
+        }
+        eprintln!("Nothing was changed.");
+        if let Some(command) = plan.other_way() {
+            eprintln!(
+                "Its manager puts back what Git sets with: {}",
+                printable(&command)
+            );
+        }
+        false
+    };
+    if flags.output != Format::Text {
+        let reverted: Vec<_> = plan
+            .edits
+            .iter()
+            .filter(|_| is_done)
+            .map(|edit| text::row(&drift, edit, Credentials::Masked))
+            .collect();
+        flags.output.print(
+            &json!({"reverted": reverted, "refused": plan.refused()}),
+            String::new,
+        )?;
     }
-    for edit in &doubtful {
-        let cause = edit
-            .cause
-            .unwrap_or("the object does not tell Git's value; --repo does");
-        eprintln!("{} stays: {cause}", printable(&edit.label));
-    }
-    Ok(if doubtful.is_empty() {
+    Ok(if is_done {
         Exit::Success
     } else {
         Exit::Finding

@@ -59,7 +59,10 @@ impl ScanCondition {
             Self::Unknown => has(OwnershipState::Unknown),
             Self::None => has(OwnershipState::None),
             Self::Orphan => summary.problems.contains_key(&Problem::Orphan),
-            Self::Edited => summary.problems.contains_key(&Problem::Edited),
+            Self::Edited => {
+                summary.problems.contains_key(&Problem::Edited)
+                    || summary.gaps.contains_key(walk::MANAGED_FIELDS)
+            }
             Self::Unmanaged => summary.problems.contains_key(&Problem::Unmanaged),
             Self::Unreadable => !summary.unreadable.is_empty(),
             Self::Suspended => !summary.suspended.is_empty(),
@@ -83,7 +86,8 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<E
     } else {
         let namespace = flags.namespace_or_all(connector.namespace.as_deref());
         let loaded = flags.evidence.policy.load(None).await?.unwrap_or_default();
-        let dump = dump::read_dump(&flags.evidence.from, loaded.settings.clone())?;
+        let mut dump = dump::read_dump(&flags.evidence.from, loaded.settings.clone())?;
+        dump.note_missing_managers();
         walk::dump(&dump, namespace, &loaded, &mut printer)?;
     }
     let summary = printer.finish()?;

@@ -184,9 +184,7 @@ fn last_applied(object: Node<'_>) -> &str {
 
 fn is_dependent(change: &Change<'_>) -> bool {
     let added = change.path.iter().find(|step| step.old.is_absent());
-    added
-        .and_then(Step::field)
-        .is_some_and(|name| DEPENDENT_FIELDS.contains(&name))
+    added.and_then(Step::field).is_some_and(is_dependent_field)
 }
 
 /// Whether the manager removes all that this writer adds.
@@ -197,6 +195,10 @@ fn is_taken_over(
     subresource: &str,
 ) -> bool {
     is_kubectl(field_manager) && subresource.is_empty() && kind.removes_kubectl_fields(metadata)
+}
+
+pub(crate) fn is_dependent_field(name: &str) -> bool {
+    DEPENDENT_FIELDS.contains(&name)
 }
 #[cfg(test)]
 mod tests;

@@ -32,7 +32,7 @@ impl Evaluation<'_> {
     pub(super) fn restores<'s>(&'s self, change: &Change<'_>, known: &Restoration<'s>) -> bool {
         if !self.may_restore(change)
             || self.touches_guarded_input(change)
-            || !self.is_applied_as_git_has_it()
+            || !(self.is_listed() && self.managers().len() == 1)
             || self.is_the_managers_value(change, known)
         {
             return false;
@@ -51,6 +51,9 @@ impl Evaluation<'_> {
                 result.is_absent()
                     && !self.is_secret_data(change)
                     && self.is_only_by_hand(change, known)
+                    && manifest
+                        .as_ref()
+                        .is_some_and(|manifest| self.is_the_persons_part(change, manifest))
             }
             // A field that a person owns may have been taken from Git. A whole item that nobody else has a part of was not.
             None => {
@@ -86,11 +89,6 @@ impl Evaluation<'_> {
         }
     }
 
-    fn is_applied_as_git_has_it(&self) -> bool {
-        self.is_listed()
-            && matches!(&self.managers()[..], [manager] if !manager.profile.has_unapplied_revision)
-    }
-
     /// What the manager wrote itself is no hand edit, even if an outdated last-applied annotation has another value.
     fn is_the_managers_value<'s>(&'s self, change: &Change<'_>, known: &Restoration<'s>) -> bool {
         let sets = || {
@@ -111,6 +109,30 @@ impl Evaluation<'_> {
     fn is_only_by_hand<'s>(&'s self, change: &Change<'_>, known: &Restoration<'s>) -> bool {
         let [hands, others] = self.owners(known);
         hands.holds(change) && !others.holds(change)
+    }
+
+    /// A map that is owned as a whole, such as a Service's selector, belongs to its last writer. If it has two keys that the
+    /// manifest lacks, one may be a controller's.
+    fn is_the_persons_part(&self, change: &Change<'_>, manifest: &Value) -> bool {
+        let field = Field::of(&change.path);
+        let Some(parent) = field.0.len().checked_sub(2).filter(|_| !field.is_item()) else {
+            return true;
+        };
+        let names: Vec<_> = field.names().collect();
+        let is_named = field.0.len() != names.len()
+            || managed::entries(self.metadata()).any(|entry| entry.owns(&names));
+        let declared = field.start(parent + 1).get(manifest);
+        let stored = change.path[parent].old.to_value().unwrap_or_default();
+        let added = stored
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| declared.is_none_or(|map| map.get(key).is_none()));
+        is_named
+            || !stored
+                .as_object()
+                .is_some_and(|map| map.values().all(Value::is_string))
+            || added.count() <= 1
     }
 
     /// Whether the list merges item by item. A list that is owned as a whole may hold Git's items too.

@@ -17,6 +17,7 @@ use self::strategy::Strategies;
 use super::diff::Change;
 use super::managed::{self, Ownership, field_key};
 use super::path::{Segment, Step};
+use super::writers::Writer;
 use crate::k8s::json::{Document, Node};
 
 /// What a manager last applied to an object.
@@ -42,6 +43,29 @@ impl<'a> Declared<'a> {
             Self::Unknown
         } else {
             Self::FieldSets(sets)
+        }
+    }
+
+    /// The last-applied annotation, if no person wrote it and the manager has not moved on to server-side apply.
+    pub(crate) fn of_manager(
+        metadata: Node<'_>,
+        field_managers: &[&str],
+        tools: &[String],
+    ) -> Option<serde_json::Value> {
+        let is_persons = |entry: Ownership<'_>| {
+            entry.is_client_side_apply()
+                && Writer::with_tools(&entry.manager(), tools) == Writer::Tool
+        };
+        let has_managers_entry = managed::entries_of(metadata, field_managers)
+            .next()
+            .is_some();
+        match Declared::read(metadata, field_managers) {
+            Declared::LastApplied(manifest)
+                if has_managers_entry || !managed::entries(metadata).any(is_persons) =>
+            {
+                manifest.root().to_value()
+            }
+            _ => None,
         }
     }
 

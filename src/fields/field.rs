@@ -35,6 +35,15 @@ impl Part {
         found.filter(|value| !value.is_null())
     }
 
+    /// Whether this is the key of `item`.
+    pub(crate) fn names_item(&self, item: &Value) -> bool {
+        match self {
+            Self::Keyed(key) => has_key(item, key),
+            Self::Scalar(value) => item == value,
+            Self::Name(_) | Self::Position(_) => false,
+        }
+    }
+
     /// The part that names `item` in a list with this name.
     pub(crate) fn of_item(list_name: &str, item: &Value) -> Option<Self> {
         let is_scalar = |value: &Value| value.is_string() || value.is_number();
@@ -50,8 +59,8 @@ impl Part {
     }
 
     /// The part that a key of a field set stands for.
-    pub(crate) fn of_set_key(key: &str) -> Option<Self> {
-        Some(match SetKey::parse(key)? {
+    pub(crate) fn of_set_key(key: SetKey<'_>) -> Option<Self> {
+        Some(match key {
             SetKey::Field(name) => Self::Name(name.into()),
             SetKey::Position(at) => Self::Position(at),
             SetKey::Item(key) => match key.root().to_value()? {
@@ -95,7 +104,16 @@ impl Field {
             parts.push(match &step.segment {
                 Segment::Field(name) => Part::Name(name.to_string()),
                 Segment::Item { key: Some(key), .. } => match key.to_value(step.either()) {
-                    Some(Value::Object(key)) => Part::Keyed(key),
+                    Some(Value::Object(mut fields)) => {
+                        let defaults = key
+                            .0
+                            .iter()
+                            .filter_map(|&name| Some((name, list_keys::default_of(name)?)));
+                        for (name, default) in defaults {
+                            fields.entry(name).or_insert(default.into());
+                        }
+                        Part::Keyed(fields)
+                    }
                     _ => Part::Scalar(step.either().to_value().unwrap_or_default()),
                 },
                 Segment::Item { old, .. } => {
@@ -118,6 +136,20 @@ impl Field {
 
     pub(crate) fn join(&self, rest: &Self) -> Self {
         Self([&self.0[..], &rest.0].concat())
+    }
+
+    /// Whether `other` is this field, or lies in it.
+    pub(crate) fn contains(&self, other: &Self) -> bool {
+        other.0.starts_with(&self.0)
+    }
+
+    /// The name of the field itself, or of the list that it is an item of.
+    pub(crate) fn last_name(&self) -> &str {
+        self.names().next_back().unwrap_or_default()
+    }
+
+    pub(crate) fn is_item(&self) -> bool {
+        !matches!(self.0.last(), Some(Part::Name(_)) | None)
     }
 
     pub(crate) fn start(&self, length: usize) -> Self {

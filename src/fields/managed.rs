@@ -1,5 +1,8 @@
 //! Reads `managedFields`: who wrote which fields of an object, and how.
 
+pub(crate) mod field_set;
+pub(crate) mod transfer;
+
 use std::borrow::Cow;
 
 use super::writers::{self, Writer};

@@ -23,14 +23,58 @@ pub(crate) fn is_zero(value: &Value) -> bool {
     }
 }
 
-/// The defaults that the API server fills into the items of lists.
-fn is_default(field: &str, value: &Value) -> bool {
+/// Whether the API server fills this value in where a manifest of a built-in kind leaves the field out.
+pub(crate) fn is_default(field: &str, value: &Value) -> bool {
     match field {
         "apiVersion" => value == "v1",
         "defaultMode" => value == 420,
         "divisor" => value == "0",
+        "dnsPolicy" => value == "ClusterFirst",
+        "failureThreshold" => value == 3,
+        "imagePullPolicy" => value == "IfNotPresent",
+        "internalTrafficPolicy" => value == "Cluster",
+        "maxSurge" | "maxUnavailable" => value == "25%",
+        "periodSeconds" | "revisionHistoryLimit" => value == 10,
+        "progressDeadlineSeconds" => value == 600,
+        "resources" | "securityContext" => value.as_object().is_some_and(serde_json::Map::is_empty),
+        "restartPolicy" => value == "Always",
+        "schedulerName" => value == "default-scheduler",
+        "scheme" => value == "HTTP",
+        "sessionAffinity" => value == "None",
+        "successThreshold" | "timeoutSeconds" => value == 1,
+        "terminationGracePeriodSeconds" => value == 30,
+        "terminationMessagePath" => value == "/dev/termination-log",
+        "terminationMessagePolicy" => value == "File",
+        "volumeMode" => value == "Filesystem",
         _ => list_keys::default_of(field).is_some_and(|default| value == default),
     }
+}
+
+/// Whether the API server stores this field of a built-in kind even when it is false, zero or empty.
+pub(crate) fn keeps_zero(field: &str) -> bool {
+    const KEPT: [&str; 20] = [
+        "allowPrivilegeEscalation",
+        "automountServiceAccountToken",
+        "backoffLimit",
+        "emptyDir",
+        "enableServiceLinks",
+        "fsGroup",
+        "hostUsers",
+        "immutable",
+        "maxUnavailable",
+        "minAvailable",
+        "namespaceSelector",
+        "optional",
+        "podSelector",
+        "privileged",
+        "readOnlyRootFilesystem",
+        "replicas",
+        "runAsGroup",
+        "runAsNonRoot",
+        "runAsUser",
+        "storageClassName",
+    ];
+    KEPT.contains(&field)
 }
 
 pub(crate) fn is_same(declared: &Value, stored: &Value, are_quantities: bool) -> bool {

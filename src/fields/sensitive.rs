@@ -1,5 +1,6 @@
 //! Which fields hold secrets, or manifests and values that may.
 
+pub(crate) mod credential;
 mod secret_text;
 
 use self::secret_text::may_hold_secret;

@@ -1,5 +1,7 @@
 //! What the name of a field manager says about who wrote. Anybody can pass any name, so it proves nothing.
 
+use crate::k8s::object::glob;
+
 /// The field manager of handsoff's own writes.
 pub(crate) const HANDSOFF: &str = "handsoff";
 pub(crate) const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
@@ -7,18 +9,59 @@ pub(crate) const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
 const LAST_APPLIED_UPKEEP: &str = "kubectl-last-applied";
 
 /// Each also stands for its parts, as `kubectl` does for `kubectl-edit`.
-const TOOLS: [&str; 8] = [
+const TOOLS: [&str; 9] = [
     "argocd-server",
+    "flux-operator-ctl",
     "flux-operator-web",
     "k9s",
     "kn",
     "kubectl",
-    "node-fetch",
     "oc",
     "virtctl",
+    "node-fetch",
+];
+/// People edit with these too, but so do pipelines.
+const SCRIPTING_TOOLS: [&str; 19] = [
+    // These are what HTTP and Kubernetes libraries call themselves, unless a program gives them a name.
+    "axios",
+    "curl",
+    "go-http-client",
+    "httpie",
+    "insomnia",
+    "kubernetes java client",
+    "okhttp",
+    "openapi-generator",
+    "postmanruntime",
+    "python",
+    "swagger-codegen",
+    "undici",
+    "wget",
+    // These apply what a person has written.
+    "ansible",
+    "hashicorp",
+    "opentofu",
+    "pulumi",
+    "terraform",
+    "tofu",
+];
+/// Controllers whose name does not say that they are one.
+const CONTROLLERS: [&str; 13] = [
+    "argocd",
+    "before-first-apply",
+    "cert-manager",
+    "cainjector",
+    "k3s",
+    "keda",
+    "kube-apiserver",
+    "kube-scheduler",
+    LAST_APPLIED_UPKEEP,
+    "kubelet",
+    "reloader",
+    "rollouts",
+    "vpa",
 ];
 /// Tools whose name with a suffix is a controller's, as `helm-controller` is.
-const TOOLS_WITHOUT_PARTS: [&str; 2] = ["flux", "helm"];
+const TOOLS_WITHOUT_PARTS: [&str; 3] = ["flux", "helm", "node"];
 
 /// Words in the field manager of a dashboard, or in the name of an account that people use one with.
 pub(crate) const DASHBOARD_WORDS: [&str; 14] = [
@@ -42,31 +85,53 @@ pub(crate) const DASHBOARD_WORDS: [&str; 14] = [
 pub(crate) enum Writer {
     /// Something that people edit with.
     Tool,
+    Controller,
     Unknown,
 }
 
 impl Writer {
     pub(crate) fn of(field_manager: &str) -> Self {
-        let is_part_of = |tool: &&str| {
-            field_manager
-                .strip_prefix(tool)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
-        };
-        let is_tool = TOOLS.iter().any(is_part_of)
-            || TOOLS_WITHOUT_PARTS.contains(&field_manager)
-            || is_dashboard(field_manager);
-        if is_tool && field_manager != LAST_APPLIED_UPKEEP {
+        let name = field_manager.to_ascii_lowercase();
+        let is_part_of = |known: &&str| is_part(&name, known);
+        let is_tool = TOOLS.iter().chain(&SCRIPTING_TOOLS).any(is_part_of)
+            || TOOLS_WITHOUT_PARTS.contains(&&*name)
+            || has_word(&name, &DASHBOARD_WORDS);
+        // An operator is often named after what it installs or runs, as `console-operator` is.
+        let is_a_controller = name
+            .rsplit('-')
+            .next()
+            .is_some_and(|last| ["controller", "operator"].contains(&last));
+        if has_word(&name, &["mcp"]) || (is_tool && !is_a_controller && name != LAST_APPLIED_UPKEEP)
+        {
             Self::Tool
+        } else if has_word(&name, &["controller", "operator"]) || CONTROLLERS.iter().any(is_part_of)
+        {
+            Self::Controller
         } else {
             Self::Unknown
         }
     }
+
+    /// `tools` are the policy's `actors.tools`.
+    pub(crate) fn with_tools(field_manager: &str, tools: &[String]) -> Self {
+        if tools.iter().any(|tool| glob(tool, field_manager)) {
+            Self::Tool
+        } else {
+            Self::of(field_manager)
+        }
+    }
 }
 
-/// An operator that installs a dashboard is named after it too.
-fn is_dashboard(field_manager: &str) -> bool {
-    has_word(field_manager, &DASHBOARD_WORDS)
-        && !has_word(field_manager, &["controller", "operator"])
+fn is_part(name: &str, whole: &str) -> bool {
+    name.strip_prefix(whole)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+}
+
+/// Such a tool is no sign that an account is a person's.
+pub(crate) fn is_scripting_tool(field_manager: &str) -> bool {
+    SCRIPTING_TOOLS
+        .iter()
+        .any(|tool| is_part(&field_manager.to_ascii_lowercase(), tool))
 }
 
 /// Flux goes by this prefix too, when it removes what people have added.
@@ -92,6 +157,10 @@ mod tests {
             "Mozilla",
             "headlamp",
             "flux-operator-web",
+            "flux-operator-mcp",
+            "OpenAPI-Generator",
+            "python-requests",
+            "Terraform",
         ] {
             assert_eq!(Writer::of(tool), Writer::Tool, "{tool}");
         }

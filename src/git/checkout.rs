@@ -1,32 +1,36 @@
-//! A person's Git checkout. Changes are tried in a copy, and only proven ones are written back.
+//! A Git repository on the user's machine. Only what is committed is read.
 
-mod placing;
-mod release;
-mod rendering;
-mod tools;
-mod workspace;
+mod fetch;
+pub(super) mod scratch;
+pub(super) mod tools;
+mod tree;
+mod writing;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use jiff::Timestamp;
 
-pub(crate) use self::placing::Unplaced;
-pub(crate) use self::release::{GitSide, Objects, Release};
+pub(super) use self::fetch::fetch;
 use self::tools::run;
-use self::workspace::Workspace;
+use self::tree::Store;
+pub(super) use self::tree::Tree;
+pub(crate) use self::writing::FileChange;
 use crate::gitops::Repository;
+use crate::gitops::source_settings::Origin;
 
 pub(crate) struct Checkout {
     root: PathBuf,
     remotes: Vec<String>,
-    workspace: Workspace,
-}
-
-/// A file as it is in the checkout, and as it should become.
-pub(crate) struct FileChange {
-    pub file: String,
-    pub old: String,
-    pub new: String,
+    /// The commit that was checked out when this was opened.
+    head: String,
+    /// Empty if no branch is checked out.
+    branch: String,
+    store: Store,
+    /// Git's answers, since many managers ask the same.
+    answers: RefCell<HashMap<String, Option<String>>>,
 }
 
 fn git(folder: &Path, arguments: &[&str]) -> anyhow::Result<String> {
@@ -72,114 +76,244 @@ impl Checkout {
             .lines()
             .filter_map(|line| line.split_whitespace().nth(1))
             .map(str::to_owned);
-        let mut listing = git(
+        let branch = git(&root, &["branch", "--show-current"])?;
+        Self::at(
             &root,
-            &[
-                "ls-files",
-                "-z",
-                "--cached",
-                "--others",
-                "--exclude-standard",
-            ],
-        )?;
-        // A chart's dependencies are usually ignored by Git.
-        listing += &git(
-            &root,
-            &[
-                "ls-files",
-                "-z",
-                "--others",
-                "--ignored",
-                "--exclude-standard",
-                "--",
-                "*/charts/*.tgz",
-            ],
-        )?;
+            remotes.chain([root.display().to_string()]).collect(),
+            "HEAD",
+            branch.trim_end(),
+        )
+    }
+
+    fn at(root: &Path, remotes: Vec<String>, head: &str, branch: &str) -> anyhow::Result<Self> {
         Ok(Self {
-            workspace: Workspace::copy(&root, listing.split_terminator('\0'))?,
-            remotes: remotes.chain([root.display().to_string()]).collect(),
-            root,
+            // A repository without any commit renders nothing.
+            head: git(root, &["rev-parse", "--verify", head])
+                .unwrap_or_default()
+                .trim_end()
+                .into(),
+            store: Store::open(root)?,
+            root: root.into(),
+            remotes,
+            branch: branch.into(),
+            answers: RefCell::default(),
         })
     }
 
-    fn has_remote(&self, url: &str) -> bool {
+    pub(crate) fn head(&self) -> &str {
+        &self.head
+    }
+
+    pub(crate) fn clean_head(&self) -> anyhow::Result<&str> {
+        if !git(
+            &self.root,
+            &["status", "--porcelain", "--untracked-files=no"],
+        )?
+        .is_empty()
+        {
+            bail!("it has changes that are not committed");
+        }
+        Ok(&self.head)
+    }
+
+    /// What Git prints, or `None` if it fails.
+    fn ask(&self, arguments: &[&str]) -> Option<String> {
+        let mut answers = self.answers.borrow_mut();
+        let answer = answers.entry(arguments.join(" "));
+        answer
+            .or_insert_with(|| {
+                git(&self.root, arguments)
+                    .ok()
+                    .map(|text| text.trim_end().into())
+            })
+            .clone()
+    }
+
+    /// The name comes from the cluster, so it must not pass for a flag.
+    fn resolve(&self, name: &str) -> Option<String> {
+        self.ask(&[
+            "rev-parse",
+            "--verify",
+            "--quiet",
+            "--end-of-options",
+            &format!("{name}^{{commit}}"),
+        ])
+    }
+
+    pub(super) fn has_commit(&self, commit: &str) -> bool {
+        !commit.is_empty() && self.resolve(commit).is_some()
+    }
+
+    fn contains(&self, later: &str, earlier: &str) -> bool {
+        later == earlier
+            || self
+                .ask(&["merge-base", "--is-ancestor", earlier, later])
+                .is_some()
+    }
+
+    pub(super) fn has_remote(&self, url: &str) -> bool {
         self.remotes
             .iter()
             .any(|remote| is_same_repository(remote, url))
     }
 
-    /// A fork or a mirror has another URL, and is known by the commit.
-    fn check_repository(&self, url: &str, commit: &str) -> Result<(), String> {
-        let shown = Repository::new(url, "", "");
-        let shown = shown.url();
-        if !commit.is_empty()
-            && git(&self.root, &["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok()
+    /// A fork or a mirror has another URL, and is known by its commits.
+    pub(super) fn is_of(&self, origin: &Origin) -> bool {
+        let mut commits = origin
+            .applied
+            .iter()
+            .map(|applied| &applied.commit)
+            .chain([&origin.fetched]);
+        origin.url.is_empty()
+            || self.has_remote(&origin.url)
+            || commits.any(|commit| self.has_commit(commit))
+    }
+
+    /// Whether the manager follows a tag, a commit or a range of versions, which no new commit moves.
+    fn is_pinned(&self, origin: &Origin) -> bool {
+        let name = origin.follows.trim_start_matches("refs/tags/");
+        let is_commit = name.len() >= 7 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_range = name.contains(['*', '>', '<', '^', '~', '=', ' '])
+            || name.to_lowercase().ends_with(".x");
+        is_commit
+            || is_range
+            || name != origin.follows
+            || self.resolve(&format!("refs/tags/{name}")).is_some()
+    }
+
+    /// The name of the branch that the manager follows, if that is known.
+    fn followed_branch(&self, origin: &Origin) -> Option<String> {
+        match origin.follows.trim_start_matches("refs/heads/") {
+            "" => None,
+            "HEAD" => Some(
+                self.ask(&["symbolic-ref", "--short", "refs/remotes/origin/HEAD"])?
+                    .strip_prefix("origin/")?
+                    .into(),
+            ),
+            name => Some(name.into()),
+        }
+    }
+
+    fn tip_of(&self, origin: &Origin) -> String {
+        let other = self
+            .followed_branch(origin)
+            .filter(|name| *name != self.branch);
+        let found = other.and_then(|name| {
+            ["refs/remotes/origin", "refs/heads"]
+                .iter()
+                .find_map(|place| self.resolve(&format!("{place}/{name}")))
+        });
+        found.unwrap_or_else(|| self.head.clone())
+    }
+
+    /// The commit that the manager would apply if it ran now, once the commits on its branch here are pushed.
+    pub(super) fn next_commit(&self, origin: &Origin) -> Result<String, String> {
+        let fetched = &origin.fetched;
+        if !fetched.is_empty() && !self.has_commit(fetched) {
+            return Err(lacks(fetched));
+        }
+        if self.is_pinned(origin) {
+            let known = Some(fetched.clone()).filter(|commit| !commit.is_empty());
+            return known
+                .or_else(|| self.resolve(&origin.follows))
+                .ok_or_else(|| format!("this checkout lacks {}; fetch it", origin.follows));
+        }
+        let tip = self.tip_of(origin);
+        Ok(if fetched.is_empty() || self.contains(&tip, fetched) {
+            tip
+        } else {
+            fetched.clone()
+        })
+    }
+
+    /// Fails with the cause unless a commit on the checked-out branch can reach the manager.
+    pub(super) fn check_is_followed(&self, origin: &Origin) -> Result<(), String> {
+        let follows = &origin.follows;
+        if self.is_pinned(origin) {
+            return Err(format!("it follows {follows}, which no new commit changes"));
+        }
+        let next = self.next_commit(origin)?;
+        let default = self.followed_branch(&Origin {
+            follows: "HEAD".into(),
+            ..Origin::default()
+        });
+        let is_main_line =
+            ["main", "master"].contains(&&*self.branch) || default.as_ref() == Some(&self.branch);
+        if is_main_line
+            && self
+                .followed_branch(origin)
+                .is_some_and(|name| name != self.branch)
         {
-            Ok(())
-        } else if !url.is_empty() && !self.has_remote(url) {
             Err(format!(
-                "it comes from {shown}, and this is not a checkout of that"
+                "it follows the branch {follows}, and {} is checked out",
+                self.branch
             ))
-        } else if commit.is_empty() {
+        } else if self.contains(&self.head, &next) {
             Ok(())
         } else {
             Err(format!(
-                "it is at the commit {commit:.12}, which this checkout's branch lacks; pull, or switch to the branch that it follows"
+                "it is at the commit {next:.12}, which this checkout's branch lacks; pull, or switch to the branch that it follows"
             ))
         }
     }
 
-    /// Whether the checkout is exactly one of these commits.
-    pub(crate) fn is_at(&self, commits: &[&str]) -> bool {
-        self.clean_head()
-            .is_ok_and(|head| commits.contains(&&*head))
-    }
-
-    /// The commit that the checkout is, with no change on top.
-    pub(crate) fn clean_head(&self) -> anyhow::Result<String> {
-        if !git(&self.root, &["status", "--porcelain"])?.is_empty() {
-            bail!("it has changes that are not committed");
-        }
-        Ok(git(&self.root, &["rev-parse", "HEAD"])?.trim_end().into())
-    }
-
-    /// What has been proven so far.
-    pub(crate) fn changes(&self) -> anyhow::Result<Vec<FileChange>> {
-        let change = |(file, new): (String, String)| {
-            let old =
-                std::fs::read_to_string(self.root.join(&file)).with_context(|| file.clone())?;
-            Ok(FileChange { file, old, new })
+    /// The commits that led to `tip` and change one of `paths`, or anything if there are none. The latest comes first.
+    pub(super) fn history(
+        &self,
+        tip: &str,
+        until: Option<Timestamp>,
+        paths: &[&str],
+        most: usize,
+    ) -> Vec<(String, i64)> {
+        let limits = [
+            format!("--max-count={most}"),
+            format!("--min-age={}", until.unwrap_or(Timestamp::MAX).as_second()),
+        ];
+        let listed = self.ask(
+            &[
+                &[
+                    "--literal-pathspecs",
+                    "rev-list",
+                    "--first-parent",
+                    "--timestamp",
+                    &limits[0],
+                    &limits[1],
+                    tip,
+                    "--",
+                ],
+                paths,
+            ]
+            .concat(),
+        );
+        let entry = |line: &str| {
+            line.split_once(' ')
+                .and_then(|(time, commit)| Some((commit.into(), time.parse().ok()?)))
         };
-        self.workspace.kept().into_iter().map(change).collect()
+        listed
+            .unwrap_or_default()
+            .lines()
+            .filter_map(entry)
+            .collect()
     }
 
-    pub(crate) fn write(&self, changes: &[FileChange]) -> anyhow::Result<()> {
-        for FileChange { file, new, .. } in changes {
-            std::fs::write(self.root.join(file), new).with_context(|| file.clone())?;
-        }
-        Ok(())
+    /// The files of a commit that hold any of these words.
+    pub(super) fn files_with(&self, commit: &str, words: &[&str]) -> Vec<String> {
+        let patterns = words.iter().flat_map(|word| ["-e", word]);
+        let arguments: Vec<_> = ["grep", "-l", "-z", "-F"]
+            .into_iter()
+            .chain(patterns)
+            .chain([commit])
+            .collect();
+        let found = self.ask(&arguments).unwrap_or_default();
+        found
+            .split_terminator('\0')
+            .filter_map(|entry| Some(entry.split_once(':')?.1.into()))
+            .collect()
     }
+}
 
-    /// Writes and commits these files alone. One that has other changes is refused before anything is written.
-    pub(crate) fn commit(&self, changes: &[FileChange], message: &str) -> anyhow::Result<String> {
-        let files: Vec<_> = changes.iter().map(|change| change.file.as_str()).collect();
-        let on_files = |command: &[&str]| {
-            git(
-                &self.root,
-                &[&["--literal-pathspecs"], command, &["--"], &files].concat(),
-            )
-        };
-        let pending = on_files(&["status", "--porcelain"])?;
-        if !pending.is_empty() {
-            bail!("--commit would take along changes that you have not committed:\n{pending}");
-        }
-        self.write(changes)?;
-        on_files(&["commit", "--quiet", "--message", message])
-            .context("the files are changed, but could not be committed")?;
-        Ok(git(&self.root, &["rev-parse", "--short", "HEAD"])?
-            .trim_end()
-            .into())
-    }
+pub(super) fn lacks(commit: &str) -> String {
+    format!("it is at the commit {commit:.12}, which this checkout lacks; pull")
 }
 
 #[cfg(test)]

@@ -1,76 +1,134 @@
-//! The hand edits that still stand on an object.
+//! The one comparison of an object's three versions: applied, live and next.
 //!
-//! managedFields say which fields a person's tool wrote last. Taking those out gives the object as it was before, and the
-//! difference is sorted by the same rules as a live request, so that operations and ignored fields drop out.
+//! A difference from what was applied is an edit until shown otherwise. managedFields and the audit only say whose it is.
+//! The differences are then sorted by the same rules as a live request, so that operations and ignored fields drop out.
 
-mod audit_history;
+pub(crate) mod audit_history;
+pub(crate) mod check;
+mod describe;
+pub(crate) mod differences;
 pub(crate) mod scaling;
-#[cfg(test)]
-mod tests;
+mod signs;
+pub(crate) mod suspects;
 pub(crate) mod text;
+mod whole_object;
 mod writers;
 
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-pub(crate) use self::audit_history::Trail;
-use self::writers::{Hand, Hands};
-use crate::decision::{Edit, Evaluator, Forecast, Objects, StandingEdit, invented_update};
-use crate::fields::declared::{self, Declared};
+use self::audit_history::AuditHistory;
+use self::differences::Sort;
+use self::signs::{Certainty, Sign, SignFinder};
+pub(crate) use self::whole_object::{deletion, suspension};
+use self::writers::FieldWriters;
+use crate::decision::{Edit, Evaluator, Forecast, Objects, invented_update};
 use crate::fields::diff::Change;
-use crate::fields::field::{Field, Part};
-use crate::fields::managed::{self, Ownership};
+use crate::fields::field::Field;
 use crate::fields::path::Path;
-use crate::fields::same::is_zero;
 use crate::fields::sensitive::label;
-use crate::fields::writers::is_kubectl;
-use crate::gitops::cache::Cache;
+use crate::fields::unknown::Unknown;
+use crate::gitops::argo::status::SyncStatus;
 use crate::gitops::ownership::{Answer, Check};
-pub(crate) use crate::gitops::sync_status::SyncStatus;
-use crate::gitops::{self, APPLICATION, HELM_RELEASE, Manager};
+use crate::gitops::{self, Settings, stamps};
 use crate::k8s::admission::User;
-use crate::k8s::json::{Document, Node};
-use crate::k8s::manifest::as_stored;
-use crate::k8s::object::{ObjectRef, SECRET};
-use crate::text::MASK;
+use crate::k8s::json::Document;
+use crate::k8s::object::{ObjectRef, is_built_in};
+use crate::policy::Policy;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum State {
+pub(crate) enum EditState {
     Open,
     /// Git has the value, but the manager has not applied it.
     InGit,
     Unknown,
 }
 
-/// What Git says of a field.
+/// What one version has, of an object or of a field.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum InGit {
-    Value(Value),
-    NotSet,
-    Unknown,
+pub(crate) enum Version {
+    Is(Value),
+    Absent,
+    /// With the cause.
+    Unknown(String),
 }
 
-impl InGit {
-    fn of(field: &Field, manifest: &Value) -> Self {
-        field
-            .get(manifest)
-            .cloned()
-            .map_or(Self::NotSet, Self::Value)
+impl Version {
+    pub(crate) fn value(&self) -> Option<&Value> {
+        match self {
+            Self::Is(value) => Some(value),
+            Self::Absent | Self::Unknown(_) => None,
+        }
     }
+
+    pub(crate) fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Unknown(cause) => Some(cause),
+            Self::Is(_) | Self::Absent => None,
+        }
+    }
+
+    /// The mark that stands in the field, or in the place of a value around it.
+    fn mark_at(&self, field: &Field) -> Option<Unknown> {
+        let manifest = self.value()?;
+        let reached = field.start(field.depth_in(manifest));
+        reached
+            .get(manifest)
+            .filter(|value| reached == *field || value.is_string())
+            .and_then(Unknown::in_value)
+    }
+
+    pub(crate) fn of_field(&self, field: &Field) -> Self {
+        match (self, self.mark_at(field)) {
+            (_, Some(unknown)) => Self::Unknown(unknown.cause().into()),
+            (Self::Is(manifest), None) => {
+                field.get(manifest).cloned().map_or(Self::Absent, Self::Is)
+            }
+            (other, None) => other.clone(),
+        }
+    }
+}
+
+/// Why a value may not be shown, or written to Git.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Secrecy {
+    None,
+    /// By its name or its content.
+    LookAlike,
+    /// It is encrypted in Git, or may come from a Secret.
+    Secret,
+}
+
+/// Whose a difference is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Author {
+    /// Or anybody at all, for a field that was changed or removed.
+    Person,
+    Controller,
+    /// The field was added by a writer that is known neither as a person's tool nor as a controller.
+    UnknownWriter,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct HandEdit {
+    /// Empty for the object as a whole.
     pub field: Field,
     pub label: String,
-    pub state: State,
+    /// What was added or removed together with the field, such as all of a probe.
+    pub unit: Field,
+    /// A value around it whose parts may be several writers', although only the last one is noted.
+    pub shared_value: Option<Field>,
+    pub state: EditState,
     /// Why the state is unknown.
-    pub cause: Option<&'static str>,
+    pub cause: Option<String>,
     /// `None` if the field was removed.
     pub live: Option<Value>,
-    pub git: InGit,
+    pub applied: Version,
+    pub next: Version,
+    pub author: Author,
+    pub secrecy: Secrecy,
     pub user: Option<String>,
     pub tool: Option<String>,
     pub since: Option<Timestamp>,
@@ -78,33 +136,55 @@ pub(crate) struct HandEdit {
     pub forecast: Option<Forecast>,
 }
 
+impl HandEdit {
+    /// What Git has now or, if that is not known, what it had at the last apply.
+    pub(crate) fn git(&self) -> &Version {
+        if self.next.cause().is_some() {
+            &self.applied
+        } else {
+            &self.next
+        }
+    }
+
+    /// `selector` is a field as it is printed, or its beginning.
+    pub(crate) fn is_picked_by(&self, selector: &str) -> bool {
+        self.label.starts_with(selector)
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Drift {
     pub object: ObjectRef,
     pub manager: ObjectRef,
+    /// Null if the object was deleted.
     pub live: Value,
+    pub applied: Version,
+    pub next: Version,
+    /// The live object without its differences from what was applied.
+    pub before: Value,
     pub edits: Vec<HandEdit>,
+    /// The differences that are not known to be a person's.
+    pub others: Vec<HandEdit>,
+    /// Why there may be more differences than are listed.
+    pub unseen: Option<String>,
     /// There were more edits than are listed.
     pub is_cut: bool,
-    /// The maps and lists that only exist because of an edit, innermost first.
-    created: Vec<Field>,
 }
 
-/// What a checkout renders for an object.
-pub(crate) struct Rendered {
-    pub manifest: Value,
-    /// Whether the checkout is exactly what the manager last applied.
-    pub is_applied: bool,
-}
-
-pub(crate) struct Evidence<'a> {
+/// All that is known about one object.
+pub(crate) struct Versions<'a> {
     pub object: &'a ObjectRef,
-    pub live: Node<'a>,
     pub manager: &'a ObjectRef,
-    /// `None` if the manager may not be read.
-    pub progress: Option<&'a SyncStatus>,
-    pub rendered: Option<&'a Rendered>,
-    pub trail: &'a Trail,
+    pub live: &'a Value,
+    pub applied: &'a Version,
+    pub next: &'a Version,
+    /// Whether values may come from a Secret although `next` does not mark them.
+    pub may_hold_secrets: bool,
+    /// `None` unless the manager is an Application that may be read.
+    pub sync_status: Option<&'a SyncStatus>,
+    /// Whether `next` is of the very commit and settings that the manager has compared with.
+    pub is_next_compared: bool,
+    pub history: &'a AuditHistory,
     /// Whether an autoscaler is known to scale the object.
     pub is_autoscaled: bool,
 }
@@ -128,26 +208,24 @@ pub(crate) fn manager_of(answer: &Answer) -> Option<&ObjectRef> {
         .or_else(|| Some(&unseen.next()?.claim.manager))
 }
 
-/// Whether the metadata shows a write with a person's tool.
-pub(crate) fn is_touched(metadata: Node<'_>) -> bool {
-    managed::entries(metadata).any(Ownership::is_by_hand)
-}
-
 /// Calls `each` with the changes from `old` to `new` that are edits, once for each field. Returns whether there were
 /// more than can be compared.
 pub(crate) fn each_edit(
     evaluator: Evaluator<'_>,
     object: &ObjectRef,
-    [old, new]: [Node<'_>; 2],
+    [old, new]: [&Value; 2],
     mut each: impl FnMut(Field, String, &Change<'_>),
 ) -> bool {
     let request = invented_update(object, &User::default());
-    let objects = Objects::of(&request, [old, new]);
+    let documents = [old, new].map(Document::from_value);
+    let objects = Objects::of(&request, documents.each_ref().map(Document::root));
     let edit = Edit::new(&request, &objects);
     let mut previous = None;
     for change in evaluator.edits_in(&edit) {
         let field = Field::of(&change.path);
-        if previous.replace(field.clone()).as_ref() != Some(&field) {
+        if differences::is_declarable(&field)
+            && previous.replace(field.clone()).as_ref() != Some(&field)
+        {
             let mut path = Path::default();
             path.extend_from_slice(&change.path[..field.0.len()]);
             each(field, label(object, &Change { path }), change);
@@ -156,281 +234,144 @@ pub(crate) fn each_edit(
     edit.leaves.cut
 }
 
-pub(crate) fn find(evaluator: Evaluator<'_>, evidence: &Evidence<'_>) -> Drift {
-    let live = evidence.live.to_value_with_fidelity().0;
-    let declared = Declared::read(evidence.live.get("metadata"), &gitops::field_managers());
-    let applied = match &declared {
-        Declared::LastApplied(manifest) => manifest.root().to_value().map(as_stored),
-        Declared::FieldSets(_) | Declared::Unknown => None,
-    };
-    let hands = Hands::of(evidence.live.get("metadata"), applied.as_ref(), |tool| {
-        evidence.trail.shows_tool(evidence.object, tool)
-    });
-    let manager = evaluator.cache.index.get(evidence.manager);
-    let inspection = Inspection {
-        evidence,
-        manager,
-        cache: evaluator.cache,
-        live: &live,
-        applied: applied.as_ref(),
-    };
-    let before = Document::from_value(&inspection.before(&hands));
-    let mut edits = Vec::new();
-    let is_cut = each_edit(
-        evaluator,
-        evidence.object,
-        [before.root(), evidence.live],
-        |field, label, change| {
-            edits.push(inspection.describe(hands.on(&field), field, label, change));
-        },
-    );
-    Drift {
-        object: evidence.object.clone(),
-        manager: evidence.manager.clone(),
-        created: hands.created,
-        live,
-        edits,
-        is_cut,
+impl Versions<'_> {
+    fn writers(&self, policy: &Policy) -> FieldWriters {
+        let field_manager =
+            gitops::kind_of(self.manager).map_or("", gitops::ManagerKind::field_manager);
+        FieldWriters::of(
+            Document::from_value(&self.live["metadata"]).root(),
+            field_manager,
+            &policy.actors.tools,
+        )
     }
-}
 
-struct Inspection<'a> {
-    evidence: &'a Evidence<'a>,
-    manager: Option<&'a Manager>,
-    cache: &'a Cache,
-    live: &'a Value,
-    /// The manifest of the manager's last client-side apply.
-    applied: Option<&'a Value>,
-}
-
-impl Inspection<'_> {
-    /// The object without its hand edits. A field whose earlier value is not known is left out.
-    fn before(&self, hands: &Hands) -> Value {
-        let rendered = self.evidence.rendered;
-        let mut before = self.live.clone();
-        let scaled = self.is_scaled_unseen().then(scaling::replicas);
-        for field in hands.fields.iter().map(|hand| &hand.field).chain(&scaled) {
-            let earlier = match (self.applied, rendered) {
-                (Some(applied), _) if field.is_same_in(applied, self.live) => continue,
-                (Some(applied), _) => field.get(applied),
-                (None, Some(git)) if !field.is_same_in(&git.manifest, self.live) => {
-                    field.get(&git.manifest)
-                }
-                (None, _) => None,
-            };
-            field.set(&mut before, earlier.cloned(), self.live);
-        }
-        // A removal leaves no trace in managedFields. The API server also drops fields, so Argo CD must agree that it is drift.
-        let manifest = match self.applied {
-            Some(applied) => (!self.is_synced()).then_some(applied),
-            None => rendered
-                .filter(|git| git.is_applied)
-                .map(|git| &git.manifest),
+    fn signs<'w>(&self, writers: &'w FieldWriters, settings: &Settings) -> Vec<Sign<'w>> {
+        let is_stamp =
+            |field: &Field| stamps::is_stamp(field, field.get(self.live), self.manager, settings);
+        let finder = SignFinder {
+            live: self.live,
+            applied: self.applied.value(),
+            writers,
+            is_built_in: is_built_in(&self.object.group),
+            is_stamp: &is_stamp,
         };
-        if let Some(manifest) = manifest {
-            let mut removed = Vec::new();
-            find_removed(manifest, self.live, &Field::default(), &mut removed);
-            for field in removed {
-                field.copy(manifest, &mut before);
-            }
-        }
-        before
-    }
-
-    fn is_scaled_unseen(&self) -> bool {
-        !self.evidence.is_autoscaled
-            && scaling::is_scaled_unseen(self.evidence.object, self.evidence.live)
-    }
-
-    /// Whether Argo CD is comparing the object with Git, and finds no difference.
-    fn is_synced(&self) -> bool {
-        let is_comparing = self
-            .manager
-            .is_some_and(|manager| manager.reference.is(APPLICATION) && !manager.profile.paused);
-        is_comparing
-            && self
-                .evidence
-                .progress
-                .is_some_and(|progress| progress.is_synced(self.evidence.object))
-    }
-
-    fn describe(
-        &self,
-        hand: Option<&Hand>,
-        field: Field,
-        label: String,
-        change: &Change<'_>,
-    ) -> HandEdit {
-        let live = field.get(self.live);
-        let entry = self
-            .evidence
-            .trail
-            .latest(self.evidence.object, self.live, &label, live);
-        let since = entry
-            .map(|entry| entry.time)
-            .or(hand.and_then(|hand| hand.time));
-        let (mut state, mut cause, git) = self.judge(&field, hand, since);
-        if state == State::Open
-            && entry.is_none()
-            && field == scaling::replicas()
-            && self.is_scaled_unseen()
+        let mut signs = finder.find();
+        let field = scaling::replicas();
+        if scaling::is_scaled_unseen(self.object, self.live)
+            && !signs.iter().any(|sign| sign.field == field)
+            && self.applied.of_field(&field).value().is_none()
         {
-            (state, cause) = (State::Unknown, Some(scaling::CAUSE));
+            signs.push(Sign {
+                field,
+                sort: Sort::Added,
+                writer: None,
+                certainty: Certainty::Sure,
+                shared_value: None,
+            });
         }
-        HandEdit {
-            forecast: (state != State::InGit)
-                .then(|| self.forecast(hand, &git, change))
-                .flatten(),
-            user: entry.map(|entry| entry.user.clone()),
-            ticket: entry.and_then(|entry| entry.ticket.clone()),
-            tool: hand.map(|hand| hand.tool.clone()),
-            live: live.cloned(),
-            field,
-            label,
-            state,
-            cause,
-            git,
-            since,
-        }
+        signs.retain(|sign| {
+            sign.certainty != Certainty::NeedsRecord || self.history.has(self.object)
+        });
+        signs
     }
 
-    fn judge(
-        &self,
-        field: &Field,
-        hand: Option<&Hand>,
-        since: Option<Timestamp>,
-    ) -> (State, Option<&'static str>, InGit) {
-        let unknown = |cause, git| (State::Unknown, Some(cause), git);
-        if let Some(Rendered { manifest, .. }) = self.evidence.rendered {
-            return match InGit::of(field, manifest) {
-                git if field.is_same_in(manifest, self.live) => (State::InGit, None, git),
-                InGit::Value(Value::String(text)) if text.contains("${") => unknown(
-                    "Git takes the value from a variable that was not read",
-                    InGit::Unknown,
-                ),
-                git => (State::Open, None, git),
-            };
-        }
-        let applied = self
-            .applied
-            .map_or(InGit::Unknown, |applied| InGit::of(field, applied));
-        let Some(manager) = self.manager else {
-            return unknown(
-                "you may not read its manager, so Git may have the edit by now; --repo tells",
-                applied,
-            );
+    /// The live object with its differences taken out, if the API server may have made some of them itself. What it
+    /// would store for that, in a dry run, tells.
+    pub(crate) fn trial(&self, policy: &Policy, settings: &Settings) -> Option<Value> {
+        let (writers, applied) = (self.writers(policy), self.applied.value()?);
+        let mut signs = self.signs(&writers, settings);
+        signs.retain(|sign| {
+            sign.certainty != Certainty::NeedsRecord && self.applied.mark_at(&sign.field).is_none()
+        });
+        let has_doubt = signs.iter().any(|sign| sign.certainty != Certainty::Sure);
+        has_doubt.then(|| signs::undone(&signs, self.live, Some(applied)))
+    }
+
+    /// `stored` is what the API server would store for [`Self::trial`], if it could be asked.
+    pub(crate) fn compare(&self, evaluator: Evaluator<'_>, stored: Option<&Value>) -> Drift {
+        let writers = self.writers(evaluator.policy);
+        let mut signs = self.signs(&writers, evaluator.settings);
+        signs.retain_mut(|sign| match stored {
+            _ if sign.certainty == Certainty::NeedsRecord
+                || self.applied.mark_at(&sign.field).is_some() =>
+            {
+                true
+            }
+            Some(stored) => {
+                sign.certainty = Certainty::Sure;
+                sign.field.get(stored) != sign.field.get(self.live)
+            }
+            // For a field of a built-in kind, such a zero means the same as no value.
+            None => sign.certainty != Certainty::Unlikely || sign.sort != Sort::Removed,
+        });
+        let mut drift = Drift {
+            before: signs::undone(&signs, self.live, self.applied.value()),
+            unseen: self
+                .applied
+                .cause()
+                .map(|cause| format!("a removed field would not show, because {cause}")),
+            ..self.no_drift()
         };
-        let moved_on = "Git has moved on since the last apply, and may have the edit; --repo tells";
-        if manager.profile.has_unapplied_revision {
-            return match applied {
-                InGit::Value(_) if self.is_synced() => {
-                    (State::InGit, None, InGit::of(field, self.live))
-                }
-                _ => unknown(moved_on, InGit::Unknown),
-            };
-        }
-        if self.may_have_passed_over(manager, hand, since) {
-            return unknown(moved_on, InGit::Unknown);
-        }
-        (State::Open, None, applied)
+        describe::add_edits(self, evaluator, &signs, &mut drift);
+        whole_object::add_creation(self, &writers, &mut drift);
+        drift
     }
 
-    /// Flux leaves a field to its owner if a new revision brings the value that it has already.
-    fn may_have_passed_over(
-        &self,
-        manager: &Manager,
-        hand: Option<&Hand>,
-        since: Option<Timestamp>,
-    ) -> bool {
-        let metadata = self.evidence.live.get("metadata");
-        let would_share = manager.reference.is(HELM_RELEASE)
-            && declared::is_applied_server_side(metadata, &gitops::field_managers());
-        let has_applied_since = self
-            .evidence
-            .progress
-            .is_some_and(|progress| progress.has_new_revision_since(since));
-        has_applied_since && !would_share && !self.is_taken_over(hand)
-    }
-
-    fn is_taken_over(&self, hand: Option<&Hand>) -> bool {
-        let metadata = self.evidence.live.get("metadata");
-        hand.is_some_and(|hand| is_kubectl(&hand.tool) && !hand.is_of_subresource)
-            && gitops::kind_of(self.evidence.manager)
-                .is_some_and(|kind| kind.removes_kubectl_fields(metadata))
-    }
-
-    fn forecast(&self, hand: Option<&Hand>, git: &InGit, change: &Change<'_>) -> Option<Forecast> {
-        let edit = StandingEdit {
-            change,
-            metadata: self.evidence.live.get("metadata"),
-            is_set_in_git: (*git != InGit::Unknown).then(|| *git != InGit::NotSet),
-            writer: hand.map(|hand| {
-                (
-                    &*hand.tool,
-                    if hand.is_of_subresource { "scale" } else { "" },
-                )
-            }),
-            is_in_atomic_value: hand.is_some_and(|hand| hand.field.0.len() < change.path.len()),
-        };
-        edit.forecast(self.cache, self.manager?)
-    }
-}
-
-/// Adds the fields that `declared` has below `at`, and `stored` lacks.
-fn find_removed(declared: &Value, stored: &Value, at: &Field, removed: &mut Vec<Field>) {
-    let children: Vec<_> = match declared {
-        Value::Object(fields) => fields
-            .iter()
-            .map(|(name, value)| (Part::Name(name.clone()), value))
-            .collect(),
-        Value::Array(items) => items
-            .iter()
-            .filter_map(|item| Some((Part::of_item(at.names().next_back()?, item)?, item)))
-            .collect(),
-        _ => return,
-    };
-    for (part, child) in children {
-        let field = at.child(part.clone());
-        match part.get(stored) {
-            Some(kept) => find_removed(child, kept, &field, removed),
-            // A manifest may give a namespace to an object that can have none.
-            None if is_zero(child) || field.names().eq(["metadata", "namespace"]) => {}
-            None => removed.push(field),
+    fn no_drift(&self) -> Drift {
+        Drift {
+            applied: self.applied.clone(),
+            next: self.next.clone(),
+            ..Drift::without_edits(self.object, self.manager, self.live.clone())
         }
     }
 }
 
 impl Drift {
-    /// A value as it may be shown.
-    pub(crate) fn shown(&self, value: &Value) -> Value {
-        if self.object.is(SECRET) {
-            MASK.into()
-        } else {
-            value.clone()
+    pub(crate) fn without_edits(object: &ObjectRef, manager: &ObjectRef, live: Value) -> Self {
+        Self {
+            object: object.clone(),
+            manager: manager.clone(),
+            live,
+            applied: Version::Absent,
+            next: Version::Absent,
+            before: Value::Null,
+            edits: Vec::new(),
+            others: Vec::new(),
+            unseen: None,
+            is_cut: false,
         }
     }
 
-    /// The live object without these edits. One whose value in Git is unknown stays.
-    pub(crate) fn without(&self, edits: &[&HandEdit]) -> Value {
-        let mut object = self.live.clone();
-        for edit in edits {
-            match &edit.git {
-                InGit::Value(value) => edit.field.set(&mut object, Some(value.clone()), &self.live),
-                InGit::NotSet => edit.field.set(&mut object, None, &self.live),
-                InGit::Unknown => {}
-            }
-        }
-        for field in &self.created {
-            let is_empty = |object| {
-                field.get(object).is_some_and(|value| {
-                    value.as_object().is_some_and(serde_json::Map::is_empty)
-                        || value.as_array().is_some_and(Vec::is_empty)
-                })
-            };
-            if is_empty(&object) && !is_empty(&self.live) {
-                field.set(&mut object, None, &self.live);
-            }
-        }
-        object
+    /// Whether all that was added or removed together with `edit` is chosen, so that no empty shell of it need stay.
+    pub(crate) fn is_unit_among(&self, edit: &HandEdit, chosen: &[&HandEdit]) -> bool {
+        let mut of_unit = self
+            .edits
+            .iter()
+            .chain(&self.others)
+            .filter(|other| edit.unit.contains(&other.field));
+        of_unit.all(|other| chosen.iter().any(|one| one.field == other.field))
+    }
+
+    /// Why the edit may be a controller's, although a person's tool is noted for it.
+    pub(crate) fn doubt_of_author(&self, edit: &HandEdit) -> Option<String> {
+        let differences = self
+            .edits
+            .iter()
+            .chain(&self.others)
+            .filter(|other| other.state != EditState::InGit);
+        let has_company = |value: &Field| {
+            *value == edit.field
+                || differences
+                    .clone()
+                    .filter(|other| value.contains(&other.field))
+                    .count()
+                    > 1
+        };
+        let is_unattributed =
+            edit.user.is_none() && edit.shared_value.as_ref().is_some_and(has_company);
+        is_unattributed.then(|| "Kubernetes notes one writer for the whole value around it, so this part may be a controller's; --field names the parts that are yours".into())
     }
 }
+
+#[cfg(test)]
+mod tests;

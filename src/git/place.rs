@@ -4,6 +4,7 @@
 //! prefer them, the caller renders each with the real tools, and the first that passes the [`proof`] is kept.
 
 pub(crate) mod chart;
+pub(crate) mod deletion;
 pub(crate) mod document;
 mod emit;
 pub(crate) mod kustomization;
@@ -23,11 +24,11 @@ use crate::k8s::object::ObjectRef;
 /// Texts, by their paths from the root of the repository.
 pub(crate) type Files = BTreeMap<String, String>;
 
-/// A file's new text.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Proposal {
-    pub file: String,
-    pub text: String,
+/// Files' new texts. `None` removes a file.
+pub(crate) type Edits = BTreeMap<String, Option<String>>;
+
+pub(crate) fn edit_of(file: &str, text: String) -> Edits {
+    Edits::from([(file.into(), Some(text))])
 }
 
 /// Fields of one object that must become what they are in `wanted`.
@@ -75,27 +76,23 @@ impl<'a> Goal<'a> {
 
 /// The changes to a manager's own files that may reach the goal, the most fitting first. `kustomization` is the file of
 /// its overlay, if it has one.
-pub(crate) fn proposals(
-    files: &Files,
-    kustomization: Option<&str>,
-    goal: &Goal<'_>,
-) -> Vec<Proposal> {
-    let pieces = document::pieces(files);
-    let traced = tracing::proposals(files, &pieces, goal);
-    if manifests::variable_in(&pieces, goal).is_some() {
+pub(crate) fn proposals(files: &Files, kustomization: Option<&str>, goal: &Goal<'_>) -> Vec<Edits> {
+    let documents = document::source_documents(files);
+    let traced = tracing::proposals(files, &documents, goal);
+    if manifests::variable_in(&documents, goal).is_some() {
         return traced;
     }
-    let overlay = pieces
+    let overlay = documents
         .iter()
-        .find(|piece| Some(piece.file) == kustomization && !piece.is_embedded());
-    let mut all = manifests::in_place(&pieces, goal);
+        .find(|source| Some(source.file) == kustomization && !source.is_embedded());
+    let mut all = manifests::in_place(&documents, goal);
     all.extend(traced);
     all.extend(
         overlay
             .iter()
             .flat_map(|overlay| kustomization::idioms(overlay, goal)),
     );
-    all.extend(manifests::additions(&pieces, goal));
+    all.extend(manifests::additions(&documents, goal));
     all.extend(
         overlay
             .iter()

@@ -7,11 +7,13 @@ mod watched;
 
 pub(crate) use self::lookups::{Found, Lookups};
 pub(crate) use self::watched::{Digest, WatchedKind};
+use super::ownership::Role;
 use super::ownership::{self, Answer, GapReason, Index, OwnerState, Subject, Viewer};
 use super::{CreatedNamespace, Fact, Identity, Ignores, Manager, Profile, Project, Settings};
 use crate::api::unlock::Unlock;
 use crate::gitops;
-use crate::k8s::api_resources::{Catalog, Scope};
+use crate::k8s::api_resources::Catalog;
+use crate::k8s::api_resources::Scope;
 use crate::k8s::object::{Kind, NAMESPACE, ObjectRef, OwnerReference};
 use crate::k8s::selector::Labels;
 use std::collections::HashMap;
@@ -160,6 +162,41 @@ impl Cache {
         } else {
             None
         }
+    }
+
+    /// The objects in a manager's list, each in the namespace that it is stored in.
+    pub(crate) fn members_of<'a>(
+        &'a self,
+        manager: &'a Manager,
+    ) -> impl Iterator<Item = (ObjectRef, Role)> {
+        self.index.members(manager).map(|entry| {
+            let namespace = match self
+                .catalog
+                .find(&entry.group, &entry.kind)
+                .map(|api| api.scope)
+            {
+                Some(Scope::Cluster) => "",
+                _ if entry.namespace.is_empty() => &*manager.list.default_namespace,
+                _ => &entry.namespace,
+            };
+            (
+                ObjectRef::new(&entry.group, &entry.kind, namespace, &entry.name),
+                entry.role,
+            )
+        })
+    }
+
+    /// The manager that applies this manager or project, unless that is the object itself. On a hub, only the manager that
+    /// generated it is known.
+    pub(crate) fn parent_of(&self, object: &ObjectRef) -> Option<&ObjectRef> {
+        if !object.hub.is_empty() {
+            return Some(&self.index.get(object)?.lineage.generator.as_deref()?.0);
+        }
+        let mut listers = self
+            .index
+            .recorders(object)
+            .map(|(lister, _)| &lister.reference);
+        listers.find(|lister| *lister != object)
     }
 
     /// Whether handsoff has paused the manager for an incident.

@@ -1,5 +1,7 @@
 //! Helm itself, whichever manager runs it.
 
+pub(crate) mod release_record;
+
 use super::ownership::{Claim, Inheritance};
 use crate::k8s::json::Node;
 use crate::k8s::object::ObjectRef;
@@ -34,5 +36,17 @@ pub(super) fn is_kept(metadata: Node<'_>) -> bool {
 
 /// Whether an annotation with this key ties an object to a release, or changes how Helm handles it.
 pub(super) fn is_ownership_key(key: &str) -> bool {
-    key.starts_with("meta.helm.sh/release-") || [HOOK, RESOURCE_POLICY].contains(&key)
+    is_release_key(key) || [HOOK, RESOURCE_POLICY].contains(&key)
+}
+
+pub(super) fn is_release_key(key: &str) -> bool {
+    key.starts_with("meta.helm.sh/release-")
+}
+
+/// The label that Helm puts on all that it applies.
+pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+/// The namespace and name of the release that an object's annotations name.
+pub(crate) fn release_of(metadata: Node<'_>) -> Option<(String, String)> {
+    claim(metadata).map(|claim| (claim.manager.namespace, claim.manager.name))
 }

@@ -13,6 +13,8 @@ use crate::k8s::selector::Labels;
 pub(crate) struct Profile {
     /// Suspended, or told to skip reconciling.
     pub paused: bool,
+    /// An Application whose automated sync is set up, and switched off.
+    pub is_auto_sync_off: bool,
     pub cascade: Cascade,
     pub healing: Healing,
     /// It creates its members, but never updates them.

@@ -9,8 +9,8 @@ use super::dump::dump_evaluator;
 use crate::cluster::snapshot::Snapshot;
 use crate::cluster::{ApiError, Cluster};
 use crate::decision::WhatIf;
+use crate::git::commands::open_edits::OpenEdits;
 use crate::git::compare;
-use crate::git::live_edits::Finder;
 use crate::gitops;
 use crate::gitops::cache::dump::Dump;
 use crate::gitops::cache::{Cache, Found, Lookups};
@@ -78,7 +78,7 @@ impl Explanation {
             .await;
         let mut explanation = Self::new(answer, edit, &snapshot.cache, is_policy_known);
         if let Some(manager) = compare::manager_of(&explanation.answer) {
-            explanation.open_edits = Finder::new(cluster)
+            explanation.open_edits = OpenEdits::new(cluster)
                 .open_fields(&snapshot, &loaded, object, manager)
                 .await
                 .unwrap_or_default();

@@ -225,3 +225,23 @@ pub(crate) fn glob(pattern: &str, text: &str) -> bool {
         pattern == text
     }
 }
+
+/// The groups with a dot whose types are compiled into the API server. Others under `k8s.io`, such as the Gateway API's, are
+/// custom resources.
+const BUILT_IN_GROUPS: [&str; 11] = [
+    "admissionregistration.k8s.io",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+];
+
+pub(crate) fn is_built_in(group: &str) -> bool {
+    !group.contains('.') || BUILT_IN_GROUPS.contains(&group)
+}

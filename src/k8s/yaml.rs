@@ -15,17 +15,30 @@ pub struct YamlError {
 
 /// Every document that is not empty.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, YamlError> {
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        strict_booleans: true,
-        budget: serde_saphyr::budget! {
+    read(text, serde_saphyr::options! { strict_booleans: true })
+}
+
+/// Like [`documents`], but as Kubernetes and Helm read: YAML 1.1, in which `no` is false and `0400` is octal, and of a
+/// repeated key the last.
+pub(super) fn manifest_documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, YamlError> {
+    read(
+        text,
+        serde_saphyr::options! { legacy_octal_numbers: true, duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins },
+    )
+}
+
+fn read<T: DeserializeOwned>(
+    text: &str,
+    mut options: serde_saphyr::Options,
+) -> Result<Vec<T>, YamlError> {
+    options.with_snippet = false;
+    options.budget = serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_documents: usize::MAX,
             // These limits stop aliases from multiplying a small file. Nothing else yields more nodes than bytes.
             max_nodes: text.len() * 2 + 100_000,
             max_events: text.len() * 4 + 200_000,
             max_total_scalar_bytes: text.len() * 2 + (16 << 20),
-        },
     };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| describe(&error))
 }

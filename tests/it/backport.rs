@@ -1,6 +1,8 @@
 //! The way back to Git, with real Argo CD, kustomize and Helm: edit, `drift`, `backport --commit`, sync.
 
-mod artifact;
+pub mod artifact;
+pub mod drawn;
+pub mod faults;
 mod repository;
 
 use serde_json::{Value, json};
@@ -89,12 +91,17 @@ pub fn backport(plane: &Plane, arguments: &str) -> String {
     )
 }
 
-fn sync(plane: &Plane, argo: &Argo<'_>, name: &str) {
+/// Pushes the checkout, and has the Application sync its commit. Returns that.
+fn request_sync(plane: &Plane, name: &str) -> String {
     let revision = plane.ok(
         DEV,
         "git -C platform.git pull -q ../work main && git -C work rev-parse HEAD",
     );
-    let request = json!({"revision": revision.trim(), "syncOptions": ["CreateNamespace=true"]});
+    let options = plane.field(
+        &format!("application/{name} -n argocd"),
+        ".spec.syncPolicy.syncOptions",
+    );
+    let request = json!({"revision": revision.trim(), "syncOptions": serde_json::from_str::<Value>(&options).unwrap()});
     let operation = json!({"operation": {"sync": request}});
     plane.ok(
         CONTROLLER,
@@ -105,7 +112,12 @@ fn sync(plane: &Plane, argo: &Argo<'_>, name: &str) {
         ".status.history[-1:].revision",
         revision.trim(),
     );
-    argo.await_revision(name, revision.trim());
+    plane.await_field(&format!("application/{name} -n argocd"), ".operation", "");
+    revision.trim().into()
+}
+
+fn sync(plane: &Plane, argo: &Argo<'_>, name: &str) {
+    argo.await_revision(name, &request_sync(plane, name));
 }
 
 fn start(plane: &Plane) -> Argo<'_> {
@@ -318,7 +330,7 @@ fn a_developer_turns_a_denial_into_a_commit_and_reverts_without_an_unlock() {
     assert!(
         plane
             .ok(TENANT, "handsoff drift -n plain")
-            .contains("you may not read its manager")
+            .contains("3 open")
     );
 
     guard.set_policy("mode: deny");

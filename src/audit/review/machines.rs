@@ -2,6 +2,7 @@
 //! and an administrator picks the names.
 
 use crate::audit::record::DecisionRecord;
+use crate::fields::writers::is_scripting_tool;
 use crate::fields::writers::{DASHBOARD_WORDS, HANDSOFF, Writer, has_word};
 use crate::gitops;
 use crate::k8s::object::service_account;
@@ -75,7 +76,9 @@ impl Client {
             || field_manager == gitops::argo::accounts::APPLICATION_CONTROLLER
         {
             Self::GitOpsController
-        } else if Writer::of(&field_manager) == Writer::Tool || field_manager == HANDSOFF {
+        } else if (Writer::of(&field_manager) == Writer::Tool && !is_scripting_tool(&field_manager))
+            || field_manager == HANDSOFF
+        {
             Self::PeoplesTool
         } else {
             Self::OtherProgram

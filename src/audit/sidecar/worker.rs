@@ -177,7 +177,7 @@ fn keep_delivering(mut delivery: Delivery, shared: &WorkerState) {
         }
         match result {
             Err(SinkFailure::Throttled(_, pause)) => {
-                std::thread::sleep(pause.max(FIRST_RETRY_DELAY))
+                std::thread::sleep(pause.max(FIRST_RETRY_DELAY));
             }
             Err(_) => std::thread::park_timeout(back_off.next_delay()),
             // A line is only half written, or a segment has vanished.

@@ -43,7 +43,7 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
         .fold(Timestamp::now(), Timestamp::min);
     let mut incidents = Incidents::default();
     records.read(&flags.sources.into(), connector, |record| {
-        incidents.add(record)
+        incidents.add(record);
     })?;
     let mut incidents = incidents.finish(end);
     incidents.retain(|incident| by_ticket.picks_ticket_named(&incident.ticket));

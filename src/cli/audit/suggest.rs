@@ -29,7 +29,7 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
     let mut suggester = Suggester::new(in_force.map(|loaded| loaded.policy));
     let records = flags.selection.records(None, connector)?;
     records.read(&flags.sources.into(), connector, |record| {
-        suggester.add(record)
+        suggester.add(record);
     })?;
     output::print(&suggest::text::suggestions(&suggester.finish()))
 }

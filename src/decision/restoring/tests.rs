@@ -50,11 +50,38 @@ fn only_a_write_that_does_nothing_but_restore_passes() {
 }
 
 #[test]
-fn nothing_is_certain_once_git_has_moved_on_without_a_sync() {
+fn a_return_to_the_applied_version_passes_also_when_git_has_moved_on() {
     let status = |compared| json!({"status": {"history": [{"revision": "a"}], "sync": {"revision": compared}}});
     let restore = || client_side(&json!({"debug": null}));
     assert_eq!(reason(&restore().manager(&status("a"))), Reverted);
-    assert_eq!(reason(&restore().manager(&status("b"))), Managed);
+    assert_eq!(reason(&restore().manager(&status("b"))), Reverted);
+}
+
+#[test]
+fn of_a_map_that_is_owned_as_a_whole_only_the_sole_addition_may_go() {
+    let remove = |selector: Value, change: Value| {
+        let mut scene = client_side(&json!({}));
+        for side in ["oldObject", "object"] {
+            let object = &mut scene.request[side];
+            object["metadata"]["annotations"][LAST_APPLIED] =
+                json!(r#"{"spec":{"selector":{"app":"web"}}}"#);
+            object["metadata"]["managedFields"][1]["fieldsV1"]["f:spec"]["f:selector"] = json!({});
+            object["spec"]["selector"] = selector.clone();
+        }
+        json_patch::merge(&mut scene.request["object"]["spec"]["selector"], &change);
+        reason(&scene)
+    };
+    assert_eq!(
+        remove(json!({"app": "web", "mine": "1"}), json!({"mine": null})),
+        Reverted
+    );
+    assert_eq!(
+        remove(
+            json!({"app": "web", "hash": "a", "mine": "1"}),
+            json!({"hash": null, "mine": null})
+        ),
+        Managed
+    );
 }
 
 #[test]

@@ -4,22 +4,7 @@ use crate::fields::list_keys;
 use crate::fields::path::Step;
 use crate::k8s::json::Node;
 use crate::k8s::object::group_of;
-
-/// The groups with a dot whose types Argo CD has compiled in. Others under `k8s.io`, such as the Gateway API's, are
-/// custom resources.
-const BUILT_IN_GROUPS: [&str; 11] = [
-    "admissionregistration.k8s.io",
-    "certificates.k8s.io",
-    "coordination.k8s.io",
-    "discovery.k8s.io",
-    "flowcontrol.apiserver.k8s.io",
-    "networking.k8s.io",
-    "node.k8s.io",
-    "rbac.authorization.k8s.io",
-    "resource.k8s.io",
-    "scheduling.k8s.io",
-    "storage.k8s.io",
-];
+use crate::k8s::object::is_built_in;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum ListStrategy {
@@ -47,10 +32,9 @@ pub(super) struct Strategies {
 impl Strategies {
     pub(super) fn of(manifest: Node<'_>) -> Self {
         let api_version = manifest.get("apiVersion").text();
-        let group = group_of(&api_version);
         Self {
             kind: manifest.get("kind").to_text(),
-            is_built_in: !group.contains('.') || BUILT_IN_GROUPS.contains(&group),
+            is_built_in: is_built_in(group_of(&api_version)),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::text::shortened;
 const MAX_ERROR_BYTES: usize = 600;
 
 /// Returns what the program printed.
-pub(super) fn run(program: &str, arguments: &[&str], folder: &Path) -> anyhow::Result<String> {
+pub(crate) fn run(program: &str, arguments: &[&str], folder: &Path) -> anyhow::Result<String> {
     let mut command = Command::new(program);
     command
         .args(arguments)
@@ -19,6 +19,15 @@ pub(super) fn run(program: &str, arguments: &[&str], folder: &Path) -> anyhow::R
         .stdin(Stdio::null());
     // Helm would hand a URL of another scheme to a plugin. kustomize runs none unless it is told to.
     command.env("HELM_PLUGINS", "/nonexistent");
+    // URLs come from the cluster and from the repository. Git's `ext::` would run a command.
+    command.env(
+        "GIT_ALLOW_PROTOCOL",
+        if program == "git" {
+            "file:git:http:https:ssh"
+        } else {
+            "git:http:https:ssh"
+        },
+    );
     let output = command.output().map_err(|error| match error.kind() {
         ErrorKind::NotFound => anyhow!("{program} is needed, and is not on the PATH"),
         _ => anyhow!("{program} could not be started: {error}"),
@@ -30,7 +39,7 @@ pub(super) fn run(program: &str, arguments: &[&str], folder: &Path) -> anyhow::R
             .filter(|line| !line.starts_with("# Warning") && !line.is_empty());
         let cause = lines
             .clone()
-            .find(|line| line.starts_with("Error"))
+            .find(|line| line.starts_with("Error") || line.starts_with("fatal"))
             .or(lines.next_back());
         bail!(
             "{program} failed: {}",

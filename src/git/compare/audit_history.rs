@@ -1,6 +1,6 @@
 //! Who last wrote each field, by the audit records.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -8,11 +8,11 @@ use serde_json::Value;
 use crate::audit::record::{Body, Record};
 use crate::decision::Reason;
 use crate::decision::actor::Class;
-use crate::gitops;
+use crate::k8s::admission::Operation;
 use crate::k8s::object::ObjectRef;
 use crate::policy::Verdict;
 
-pub(super) struct Entry {
+pub(super) struct RecordedWrite {
     pub user: String,
     pub time: Timestamp,
     pub ticket: Option<String>,
@@ -21,42 +21,33 @@ pub(super) struct Entry {
     value: Option<Value>,
 }
 
+/// Each object's writes by the field's label. A create or a delete has an empty one.
 #[derive(Default)]
-struct Writes {
-    /// By the field's label.
-    fields: BTreeMap<String, Entry>,
-    tools: BTreeSet<String>,
-}
+pub(crate) struct AuditHistory(BTreeMap<ObjectRef, BTreeMap<String, RecordedWrite>>);
 
-#[derive(Default)]
-pub(crate) struct Trail(BTreeMap<ObjectRef, Writes>);
-
-impl Trail {
+impl AuditHistory {
     pub(crate) fn add(&mut self, record: &Record) {
         let Body::Decision(decision) = &record.body else {
             return;
         };
         let is_by_hand = matches!(decision.actor.class, Class::Person | Class::Exempt);
-        if !is_by_hand
-            || decision.action == Verdict::Deny
-            || decision.reason == Reason::Reverted
-            || decision.changes.is_empty()
-        {
+        if !is_by_hand || decision.action == Verdict::Deny || decision.reason == Reason::Reverted {
             return;
         }
         let writes = self.0.entry(decision.object.reference.clone()).or_default();
-        let tool = &decision.request.field_manager;
-        if !tool.is_empty() && !gitops::field_managers().contains(&tool.as_str()) {
-            writes.tools.insert(tool.clone());
-        }
-        for change in &decision.changes {
-            let label = change.field_name();
+        let changes = decision.changes.iter().map(|change| {
+            (
+                change.field_name(),
+                change.new.clone().filter(|_| !change.masked),
+            )
+        });
+        let is_of_the_whole = decision.request.operation != Operation::Update;
+        for (label, value) in changes.chain(is_of_the_whole.then(|| (String::new(), None))) {
             if writes
-                .fields
                 .get(&label)
                 .is_none_or(|known| known.time <= record.time)
             {
-                let entry = Entry {
+                let entry = RecordedWrite {
                     user: decision.actor.username.clone(),
                     time: record.time,
                     ticket: decision
@@ -64,9 +55,9 @@ impl Trail {
                         .as_ref()
                         .map(|unlock| unlock.ticket().to_owned()),
                     uid: decision.object.uid.clone(),
-                    value: change.new.clone().filter(|_| !change.masked),
+                    value,
                 };
-                writes.fields.insert(label, entry);
+                writes.insert(label, entry);
             }
         }
     }
@@ -76,17 +67,11 @@ impl Trail {
     }
 
     pub(crate) fn objects_of<'a>(&'a self, ticket: &'a str) -> impl Iterator<Item = &'a ObjectRef> {
-        let has_ticket = |entry: &Entry| entry.ticket.as_deref() == Some(ticket);
+        let has_ticket = |entry: &RecordedWrite| entry.ticket.as_deref() == Some(ticket);
         self.0
             .iter()
-            .filter(move |(_, writes)| writes.fields.values().any(has_ticket))
+            .filter(move |(_, writes)| writes.values().any(has_ticket))
             .map(|(object, _)| object)
-    }
-
-    pub(super) fn shows_tool(&self, object: &ObjectRef, tool: &str) -> bool {
-        self.0
-            .get(object)
-            .is_some_and(|writes| writes.tools.contains(tool))
     }
 
     /// The last write to the field, to a value around it or to a part of it. A write that left another value than
@@ -97,7 +82,7 @@ impl Trail {
         live: &Value,
         label: &str,
         value: Option<&Value>,
-    ) -> Option<&Entry> {
+    ) -> Option<&RecordedWrite> {
         let lies_under = |inner: &str, outer: &str| {
             inner
                 .strip_prefix(outer)
@@ -106,11 +91,12 @@ impl Trail {
         let (written, entry) = self
             .0
             .get(object)?
-            .fields
             .iter()
             .filter(|(written, entry)| {
                 (lies_under(written, label) || lies_under(label, written))
-                    && (entry.uid.is_empty() || live["metadata"]["uid"] == entry.uid)
+                    && (entry.uid.is_empty()
+                        || live.is_null()
+                        || live["metadata"]["uid"] == entry.uid)
             })
             .max_by_key(|(_, entry)| entry.time)?;
         let is_overwritten =

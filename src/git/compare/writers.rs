@@ -1,129 +1,95 @@
-//! The fields that, by managedFields, only a person's tool has written.
+//! Who has written each field of a live object, by its managedFields.
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::fields::diff::MAX_CHANGES;
-use crate::fields::field::{Field, Part};
+use crate::fields::field::Field;
+use crate::fields::managed::field_set::{FieldSet, Holding};
 use crate::fields::managed::{self, Ownership};
+use crate::fields::writers::{HANDSOFF, Writer};
 use crate::k8s::json::Node;
 
-pub(super) struct Hand {
-    pub field: Field,
-    pub tool: String,
-    /// When the tool last changed any of its fields. A scale leaves no time.
+/// The order is that in which a field with several writers is put down to one of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum WriterRole {
+    Controller,
+    Unknown,
+    Person,
+    /// The object's own manager.
+    Manager,
+}
+
+#[derive(Debug)]
+pub(super) struct FieldWriter {
+    pub name: String,
+    pub role: WriterRole,
+    /// When it last changed any of its fields. A scale leaves no time.
     pub time: Option<Timestamp>,
-    pub is_of_subresource: bool,
+    pub subresource: String,
+    pub is_server_side: bool,
+    /// Whoever created the object owns all of its defaults.
+    pub is_creation: bool,
+    set: FieldSet,
 }
 
-#[derive(Default)]
-pub(super) struct Hands {
-    pub fields: Vec<Hand>,
-    /// The maps and lists that a hand tool created, innermost first.
-    pub created: Vec<Field>,
+pub(super) struct FieldWriters(Vec<FieldWriter>);
+
+pub(crate) fn role_of(entry: Ownership<'_>, field_manager: &str, tools: &[String]) -> WriterRole {
+    let name = entry.manager();
+    match Writer::with_tools(&name, tools) {
+        _ if name == field_manager => WriterRole::Manager,
+        _ if name == HANDSOFF || entry.subresource() == "status" => WriterRole::Controller,
+        Writer::Tool => WriterRole::Person,
+        Writer::Controller => WriterRole::Controller,
+        Writer::Unknown => WriterRole::Unknown,
+    }
 }
 
-/// One entry of managedFields, on the way down its field set.
-struct Descent<'a> {
-    entry: Ownership<'a>,
-    applied: Option<&'a Value>,
-    found: &'a mut Hands,
-}
-
-impl Hands {
-    /// `is_known_tool` adds field managers that the audit shows people to have used.
-    pub(super) fn of(
-        metadata: Node<'_>,
-        applied: Option<&Value>,
-        is_known_tool: impl Fn(&str) -> bool,
-    ) -> Self {
-        let is_by_hand = |entry: &Ownership<'_>| {
-            (entry.is_by_hand()
-                || (is_known_tool(&entry.manager()) && entry.subresource() != "status"))
-                && !entry.is_creation(metadata)
+impl FieldWriters {
+    pub(super) fn of(metadata: Node<'_>, field_manager: &str, tools: &[String]) -> Self {
+        let writer = |entry: Ownership<'_>| FieldWriter {
+            name: entry.manager().into(),
+            role: role_of(entry, field_manager, tools),
+            time: entry.time().parse().ok(),
+            subresource: entry.subresource().into(),
+            is_server_side: entry.is_server_side_apply(),
+            is_creation: entry.is_creation(metadata),
+            set: FieldSet::read(entry.set()),
         };
-        let (hands, others): (Vec<_>, Vec<_>) = managed::entries(metadata).partition(is_by_hand);
-        let others: Vec<_> = others.into_iter().map(Ownership::set).collect();
-        let mut found = Self::default();
-        for entry in hands {
-            Descent {
-                entry,
-                applied,
-                found: &mut found,
-            }
-            .visit(entry.set(), &others, &Field::default());
-        }
-        found
+        Self(
+            managed::entries(metadata)
+                .filter(|entry| entry.subresource() != "status")
+                .map(writer)
+                .collect(),
+        )
     }
 
-    /// The hand that wrote the field, a value around it, or a part of it.
-    pub(super) fn on(&self, field: &Field) -> Option<&Hand> {
-        let overlaps = |hand: &&Hand| {
-            hand.field
-                .0
-                .iter()
-                .zip(&field.0)
-                .all(|(one, other)| is_same_step(one, other))
+    pub(super) fn all(&self) -> impl Iterator<Item = &FieldWriter> {
+        self.0.iter()
+    }
+
+    pub(super) fn has_manager(&self) -> bool {
+        self.all().any(|writer| writer.role == WriterRole::Manager)
+    }
+
+    /// Those that hold the field, which `object` must have. A writer that names it outranks one that holds a value around
+    /// it, since that value may have been written empty.
+    pub(super) fn of_field(
+        &self,
+        field: &Field,
+        object: &Value,
+    ) -> Vec<(&FieldWriter, Holding<'_>)> {
+        let mut holders: Vec<_> = self
+            .all()
+            .filter_map(|writer| Some((writer, writer.set.holding(field, object)?)))
+            .collect();
+        let depth = |holding: &Holding<'_>| match holding {
+            Holding::Named(_) => usize::MAX,
+            Holding::Enclosed(depth) => *depth,
         };
-        self.fields
-            .iter()
-            .filter(overlaps)
-            .max_by_key(|hand| hand.time)
-    }
-}
-
-/// A field set and the diff may key the same item by different fields.
-fn is_same_step(one: &Part, other: &Part) -> bool {
-    match (one, other) {
-        (Part::Keyed(one), Part::Keyed(other)) => one
-            .iter()
-            .all(|(name, value)| other.get(name).is_none_or(|own| own == value)),
-        (Part::Keyed(_), Part::Position(_)) => true,
-        _ => one == other,
-    }
-}
-
-impl Descent<'_> {
-    /// `others` are the other writers' sets for the same place.
-    fn visit(&mut self, set: Node<'_>, others: &[Node<'_>], at: &Field) {
-        for (key, child) in set.fields() {
-            let Some(part) = Part::of_set_key(&key) else {
-                continue;
-            };
-            let is_item = !matches!(part, Part::Name(_));
-            let field = at.child(part);
-            let others: Vec<_> = others
-                .iter()
-                .map(|set| set.get(&key))
-                .filter(|set| set.is_present())
-                .collect();
-            let is_new = child.get(".").is_present()
-                && others.is_empty()
-                && self
-                    .applied
-                    .is_none_or(|applied| field.get(applied).is_none());
-            if child.is_empty() {
-                if others.is_empty() {
-                    self.add(field);
-                }
-            } else if is_item && is_new {
-                self.add(field);
-            } else {
-                self.visit(child, &others, &field);
-                self.found.created.extend(is_new.then_some(field));
-            }
-        }
-    }
-
-    fn add(&mut self, field: Field) {
-        // One more than can be listed, so that the list shows as cut.
-        if self.found.fields.len() <= MAX_CHANGES {
-            self.found.fields.push(Hand {
-                field,
-                tool: self.entry.manager().into(),
-                time: self.entry.time().parse().ok(),
-                is_of_subresource: !self.entry.subresource().is_empty(),
-            });
-        }
+        let deepest = holders.iter().map(|(_, holding)| depth(holding)).max();
+        holders.retain(|(_, holding)| Some(depth(holding)) == deepest);
+        holders.sort_by_key(|(writer, _)| std::cmp::Reverse((writer.role, writer.time)));
+        holders
     }
 }

@@ -98,6 +98,9 @@ impl ChartValues {
     pub(crate) fn guesses(&self, goal: &Goal<'_>) -> Vec<Setting> {
         let mut paths = self.referenced.clone();
         add_paths(&self.effective, &Vec::new(), &mut paths);
+        if goal.wanted.is_null() {
+            return self.switches(paths, goal);
+        }
         let mut named = Vec::new();
         for path in &paths {
             let rank = (
@@ -134,6 +137,27 @@ impl ChartValues {
             .chain(settings(unlikely))
             .chain(named)
             .take(MAX_GUESSES)
+            .collect()
+    }
+
+    /// For a deletion, turns off each value that is on.
+    fn switches(&self, paths: BTreeSet<ValuePath>, goal: &Goal<'_>) -> Vec<Setting> {
+        let mut on: Vec<_> = paths
+            .into_iter()
+            .filter(|path| Field::named(path).get(&self.effective) == Some(&Value::Bool(true)))
+            .collect();
+        let kind = goal.object.kind.to_lowercase();
+        let likeness = |path: &ValuePath| {
+            goal.affinity(path.iter().map(String::as_str))
+                + path
+                    .iter()
+                    .filter(|name| kind.contains(&name.to_lowercase()))
+                    .count()
+        };
+        on.sort_by_key(|path| std::cmp::Reverse(likeness(path)));
+        on.into_iter()
+            .take(MAX_GUESSES)
+            .map(|path| Setting::of(vec![(path, false.into())]))
             .collect()
     }
 

@@ -4,22 +4,22 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{Files, Proposal, text};
+use super::{Edits, Files, text};
 use crate::k8s::manifest::{documents, is_manifest_file};
 
-pub(crate) struct Piece<'a> {
+pub(crate) struct SourceDocument<'a> {
     pub file: &'a str,
     file_text: &'a str,
     /// Where the document lies in the file.
     span: Range<usize>,
-    /// For a piece inside a string: the document, and the string's JSON pointer.
+    /// For a source inside a string: the document, and the string's JSON pointer.
     holder: Option<(Value, String)>,
     pub value: Value,
 }
 
 /// Leaves out what is not YAML, and what SOPS has sealed.
-pub(crate) fn pieces(files: &Files) -> Vec<Piece<'_>> {
-    let mut pieces = Vec::new();
+pub(crate) fn source_documents(files: &Files) -> Vec<SourceDocument<'_>> {
+    let mut all = Vec::new();
     let is_yaml = |file: &str| is_manifest_file(file) || file.ends_with("Kustomization");
     for (file, file_text) in files.iter().filter(|(file, _)| is_yaml(file)) {
         for span in document_spans(file_text) {
@@ -28,10 +28,10 @@ pub(crate) fn pieces(files: &Files) -> Vec<Piece<'_>> {
             else {
                 continue;
             };
-            if value["sops"].is_object() || value["kind"] == "Secret" {
+            if value["sops"].is_object() {
                 continue;
             }
-            let piece = |holder, value| Piece {
+            let source = |holder, value| SourceDocument {
                 file,
                 file_text,
                 span: span.clone(),
@@ -44,19 +44,18 @@ pub(crate) fn pieces(files: &Files) -> Vec<Piece<'_>> {
                 )
                 .ok()?;
                 (inner.is_object() || inner.is_array())
-                    .then(|| piece(Some((value.clone(), pointer)), inner))
+                    .then(|| source(Some((value.clone(), pointer)), inner))
             });
-            let inner: Vec<_> = inner.collect();
-            pieces.push(piece(None, value));
-            pieces.extend(inner);
+            let inner: Vec<_> = inner.filter(|_| value["kind"] != "Secret").collect();
+            all.push(source(None, value));
+            all.extend(inner);
         }
     }
-    pieces
+    all
 }
 
-/// Each document begins at its `---`, or after a byte order mark.
+/// Each document but the first begins at its `---`.
 fn document_spans(text: &str) -> Vec<Range<usize>> {
-    let first = text.len() - text.trim_start_matches('\u{feff}').len();
     let is_marker = |at: &usize| {
         text[at + 3..]
             .chars()
@@ -67,16 +66,12 @@ fn document_spans(text: &str) -> Vec<Range<usize>> {
         .match_indices("\n---")
         .map(|(at, _)| at + 1)
         .filter(is_marker);
-    let starts: Vec<_> = [first]
-        .into_iter()
-        .chain(markers)
-        .chain([text.len()])
-        .collect();
+    let starts: Vec<_> = [0].into_iter().chain(markers).chain([text.len()]).collect();
     starts.windows(2).map(|pair| pair[0]..pair[1]).collect()
 }
 
 /// Every scalar, with its JSON pointer.
-pub(super) fn scalars(value: &Value) -> Vec<(String, &Value)> {
+pub(crate) fn scalars(value: &Value) -> Vec<(String, &Value)> {
     let below = |step: String, child| {
         scalars(child)
             .into_iter()
@@ -101,7 +96,7 @@ pub(super) fn escaped(name: &str) -> String {
     json_patch::jsonptr::Token::new(name).encoded().into()
 }
 
-impl Piece<'_> {
+impl SourceDocument<'_> {
     pub(crate) fn is_embedded(&self) -> bool {
         self.holder.is_some()
     }
@@ -118,8 +113,15 @@ impl Piece<'_> {
                 .is_none_or(|(_, pointer)| pointer.contains("values"))
     }
 
+    /// The file without this document, or `None` if no other would be left.
+    pub(super) fn file_without(&self) -> Option<String> {
+        let mut text = self.file_text.to_owned();
+        text.replace_range(self.span.clone(), "");
+        Some(text).filter(|text| !documents(text).is_ok_and(|left| left.is_empty()))
+    }
+
     /// Returns `None` if nothing changes, or the change cannot be written.
-    pub(crate) fn propose(&self, change: impl FnOnce(&mut Value)) -> Option<Proposal> {
+    pub(crate) fn propose(&self, change: impl FnOnce(&mut Value)) -> Option<Edits> {
         let mut new = self.value.clone();
         change(&mut new);
         if new == self.value {
@@ -137,9 +139,6 @@ impl Piece<'_> {
         };
         let mut text = self.file_text.to_owned();
         text.replace_range(self.span.clone(), &rewritten);
-        Some(Proposal {
-            file: self.file.into(),
-            text,
-        })
+        Some(super::edit_of(self.file, text))
     }
 }

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::document::{Piece, escaped, scalars};
-use super::{Files, Goal, Proposal, emit};
+use super::document::{SourceDocument, escaped, scalars};
+use super::{Edits, Files, Goal, emit};
 use crate::fields::field::{Field, Part};
 use crate::gitops::paths;
 use crate::gitops::source_settings::KUSTOMIZATION_FILES;
+use crate::gitops::source_settings::is_exact_version;
 use crate::k8s::image::Image;
 use crate::k8s::manifest::{documents, items_of, text_of};
 
 /// The names by which this kustomization may know the object: without its own prefix and suffix, or with them.
-fn names(kustomization: &Value, goal: &Goal<'_>) -> Vec<String> {
+pub(super) fn names(kustomization: &Value, goal: &Goal<'_>) -> Vec<String> {
     let name = text_of(&goal.rendered["metadata"]["name"]);
     let bare = name
         .strip_prefix(text_of(&kustomization["namePrefix"]))
@@ -36,7 +37,7 @@ fn names(kustomization: &Value, goal: &Goal<'_>) -> Vec<String> {
 }
 
 /// Uses the fields that kustomize has for an image, a count of replicas, or a generated key.
-pub(crate) fn idioms(kustomization: &Piece<'_>, goal: &Goal<'_>) -> Vec<Proposal> {
+pub(crate) fn idioms(kustomization: &SourceDocument<'_>, goal: &Goal<'_>) -> Vec<Edits> {
     let mut proposals = Vec::new();
     if let Some(images) = goal.changed_image() {
         proposals.extend(kustomization.propose(|value| set_image(value, &images)));
@@ -97,7 +98,7 @@ fn set_literal(kustomization: &mut Value, generator: &Field, key: &str, text: Op
 
 /// A strategic merge patch is easier to read and survives a reordered base. A JSON patch can do what that cannot: remove
 /// a field, put an item last, or reach into a custom resource's list.
-pub(crate) fn new_patches(kustomization: &Piece<'_>, goal: &Goal<'_>) -> Vec<Proposal> {
+pub(crate) fn new_patches(kustomization: &SourceDocument<'_>, goal: &Goal<'_>) -> Vec<Edits> {
     let mut proposals = Vec::new();
     for name in names(&kustomization.value, goal) {
         let mut merge = json!({"apiVersion": goal.rendered["apiVersion"], "kind": goal.object.kind, "metadata": {"name": name}});
@@ -163,8 +164,97 @@ fn operations(goal: &Goal<'_>) -> Vec<Value> {
     operations
 }
 
+/// What a text in a kustomization may stand for.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Named {
+    /// A file or a folder, if the repository has one there.
+    Path {
+        path: String,
+        is_configuration: bool,
+    },
+    Outside(String),
+    Remote {
+        is_pinned: bool,
+    },
+}
+
+/// Fields that hold data, or paths inside an object. Any other text may name a file, whatever its field is called.
+const NOT_FILES: [&str; 13] = [
+    "annotations",
+    "commonannotations",
+    "commonlabels",
+    "fieldspecs",
+    "fields",
+    "images",
+    "jsonop",
+    "labels",
+    "literals",
+    "options",
+    "patch",
+    "targets",
+    "source",
+];
+/// Fields whose files can name further files.
+const CONFIGURATIONS: [&str; 3] = ["generators", "transformers", "validators"];
+
+/// kustomize takes a field's name in any letter case.
+pub(crate) fn named_in(kustomization: &Value, folder: &str) -> Vec<Named> {
+    let mut all = Vec::new();
+    for (pointer, scalar) in scalars(kustomization) {
+        let pointer = pointer.to_lowercase();
+        let is_under = |fields: &[&str]| pointer.split('/').any(|step| fields.contains(&step));
+        let text = text_of(scalar);
+        if text.is_empty() || is_under(&NOT_FILES) {
+            continue;
+        }
+        let is_configuration = is_under(&CONFIGURATIONS);
+        if text.contains(['\n', '{']) && !text.starts_with(['/', '.']) {
+            let inline = documents(text)
+                .ok()
+                .filter(|_| is_configuration)
+                .unwrap_or_default();
+            all.extend(
+                inline
+                    .iter()
+                    .filter(|it| it.is_object())
+                    .flat_map(|configuration| named_in(configuration, folder)),
+            );
+            continue;
+        }
+        let is_url = text.contains("://")
+            || ["git@", "github.com/"]
+                .iter()
+                .any(|start| text.starts_with(start));
+        // A generator names a file as `KEY=PATH`.
+        let name = if is_url {
+            text
+        } else {
+            text.split_once('=').map_or(text, |(_, path)| path)
+        };
+        all.push(match paths::join(folder, name) {
+            _ if is_url && !text.to_lowercase().contains("file:") => Named::Remote {
+                is_pinned: is_pinned(text),
+            },
+            Some(path) if !is_url && !name.starts_with('/') => Named::Path {
+                path,
+                is_configuration,
+            },
+            _ => Named::Outside(name.into()),
+        });
+    }
+    all
+}
+
+/// Whether a URL names a commit or a version, and not a branch.
+fn is_pinned(url: &str) -> bool {
+    let is_commit =
+        |part: &str| part.len() == 40 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    url.split(['/', '=', '&'])
+        .any(|part| is_commit(part) || is_exact_version(part))
+}
+
 /// The paths that the kustomization in `folder` takes in, itself among them. `all` holds every kustomization file.
-fn reach(all: &Files, folder: &str, reached: &mut BTreeSet<String>) {
+pub(crate) fn reach(all: &Files, folder: &str, reached: &mut BTreeSet<String>) {
     let Some((file, text)) = KUSTOMIZATION_FILES
         .iter()
         .find_map(|name| all.get_key_value(&paths::join(folder, name)?))
@@ -178,10 +268,8 @@ fn reach(all: &Files, folder: &str, reached: &mut BTreeSet<String>) {
         .unwrap_or_default()
         .pop()
         .unwrap_or_default();
-    for (_, scalar) in scalars(&kustomization) {
-        // A generator names a file as `KEY=PATH`.
-        let name = text_of(scalar).rsplit('=').next().unwrap_or_default();
-        if let Some(path) = paths::join(folder, name).filter(|_| !name.is_empty()) {
+    for named in named_in(&kustomization, folder) {
+        if let Named::Path { path, .. } = named {
             reach(all, &path, reached);
             reached.insert(path);
         }
@@ -205,15 +293,7 @@ pub(crate) fn used_by_others(all: &Files, folder: &str) -> BTreeSet<String> {
     used
 }
 
-pub(crate) fn used_by_any(all: &Files) -> BTreeSet<String> {
-    let mut used = BTreeSet::new();
-    for file in all.keys() {
-        reach(all, paths::split(file).0, &mut used);
-    }
-    used
-}
-
-fn push(kustomization: &mut Value, list: &str, entry: Value) {
+pub(super) fn push(kustomization: &mut Value, list: &str, entry: Value) {
     let entries = [items_of(&kustomization[list]), &[entry]].concat();
     Field::named([list]).set(kustomization, Some(entries.into()), &Value::Null);
 }
@@ -221,6 +301,28 @@ fn push(kustomization: &mut Value, list: &str, entry: Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_way_to_name_a_file_leads_out_of_the_repository_unseen() {
+        let is_outside = |text: &str| {
+            named_in(&documents(text).unwrap()[0], "app")
+                .iter()
+                .any(|named| matches!(named, Named::Outside(_)))
+        };
+        for text in [
+            "configMapGenerator: [{files: [k=/outside/file]}]",
+            "secretGenerator: [{ENVS: [../../.env]}]",
+            "resources: ['file:///srv/other']",
+            "openapi: {path: /etc/passwd}",
+            "generators: [\"kind: ConfigMapGenerator\\nfiles: [/etc/passwd]\"]",
+            "generators: ['{kind: ConfigMapGenerator, files: [/etc/passwd]}']",
+        ] {
+            assert!(is_outside(text), "{text}");
+        }
+        assert!(!is_outside(
+            "resources: [../base, 'https://example.com/a?ref=v1.0.0']\nconfigMapGenerator: [{literals: [HOME=/root]}]"
+        ));
+    }
 
     #[test]
     fn a_base_is_shared_and_an_overlay_is_not() {

@@ -1,31 +1,29 @@
 //! Compares two renderings, to prove that a change yields the wanted fields and nothing else.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use crate::fields::diff::{Changes, Extent};
 use crate::fields::field::Field;
 use crate::fields::sensitive::label;
+use crate::git::rendering::Rendering;
 use crate::k8s::json::Document;
-use crate::k8s::manifest::{as_stored, reference};
 use crate::k8s::object::ObjectRef;
-
-/// The objects that a manager would apply.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Rendering {
-    /// Generated names lack their hashes here, so that a changed literal does not count as a change to all that uses it.
-    objects: BTreeMap<ObjectRef, Value>,
-    /// The objects that this has altered, as they were rendered.
-    originals: BTreeMap<ObjectRef, Value>,
-}
 
 /// One field of a live object that Git should have.
 pub(crate) struct Wanted<'a> {
     pub object: &'a ObjectRef,
     pub field: &'a Field,
     pub label: &'a str,
+    /// Null if the object was deleted.
     pub live: &'a Value,
+}
+
+impl Wanted<'_> {
+    pub(crate) fn is_deletion(&self) -> bool {
+        self.live.is_null()
+    }
 }
 
 /// Whether a new item must stand where the live object has it. A chart's templates leave no choice.
@@ -35,72 +33,14 @@ pub(crate) enum Order {
     Any,
 }
 
-/// The name of a generated ConfigMap or Secret, without the hash of its content.
-fn without_hash(object: &ObjectRef) -> Option<&str> {
-    let (stem, hash) = object.name.rsplit_once('-')?;
-    let is_hash = hash.len() == 10 && hash.chars().all(|c| "2456789bcdfghkmt".contains(c));
-    (is_hash && ["ConfigMap", "Secret"].contains(&&*object.kind)).then_some(stem)
-}
-
-fn rename(value: &mut Value, names: &BTreeMap<String, String>) {
-    match value {
-        Value::String(text) => {
-            if let Some(stem) = names.get(text) {
-                text.clone_from(stem);
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| rename(item, names)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| rename(field, names)),
-        _ => {}
-    }
-}
-
 impl Rendering {
-    pub(crate) fn new(objects: Vec<Value>) -> Self {
-        let stems = objects
-            .iter()
-            .map(reference)
-            .filter_map(|object| Some((object.name.clone(), without_hash(&object)?.to_owned())));
-        let stems = stems.collect();
-        let mut rendering = Self::default();
-        for original in objects.into_iter().map(as_stored) {
-            let mut object = original.clone();
-            rename(&mut object, &stems);
-            if object != original {
-                rendering.originals.insert(reference(&object), original);
-            }
-            rendering.objects.insert(reference(&object), object);
-        }
-        rendering
-    }
-
-    pub(crate) fn as_applied(&self, object: &ObjectRef) -> Option<Value> {
-        let key = self.key_of(object)?;
-        self.originals.get(key).or(self.objects.get(key)).cloned()
-    }
-
-    /// A manifest may leave its namespace to the manager, or give one to an object that can have none.
-    fn key_of(&self, object: &ObjectRef) -> Option<&ObjectRef> {
-        let name = without_hash(object).unwrap_or(&object.name);
-        let mut namesakes = self
-            .objects
-            .keys()
-            .filter(|key| key.name == name && key.kind == object.kind && key.group == object.group);
-        let exact = namesakes
-            .clone()
-            .find(|key| key.namespace == object.namespace);
-        exact.or_else(|| {
-            namesakes.find(|key| key.namespace.is_empty() || object.namespace.is_empty())
-        })
-    }
-
-    pub(crate) fn get(&self, object: &ObjectRef) -> Option<&Value> {
-        self.objects.get(self.key_of(object)?)
-    }
-
     pub(crate) fn has(&self, wanted: &Wanted<'_>) -> bool {
-        self.get(wanted.object)
-            .is_some_and(|rendered| wanted.field.is_same_in(rendered, wanted.live))
+        match self.get(wanted.object) {
+            Some(rendered) => {
+                !wanted.is_deletion() && wanted.field.is_same_in(rendered, wanted.live)
+            }
+            None => wanted.is_deletion(),
+        }
     }
 
     /// Each field that differs in `after`, apart from the wanted ones that it has.
@@ -111,14 +51,17 @@ impl Rendering {
         order: Order,
     ) -> BTreeSet<String> {
         let mut differences = BTreeSet::new();
-        for key in self.objects.keys().chain(
+        for key in self.objects().keys().chain(
             after
-                .objects
+                .objects()
                 .keys()
-                .filter(|key| !self.objects.contains_key(key)),
+                .filter(|key| !self.objects().contains_key(key)),
         ) {
-            let (Some(old), Some(new)) = (self.objects.get(key), after.objects.get(key)) else {
-                differences.insert(key.to_string());
+            let (Some(old), Some(new)) = (self.objects().get(key), after.objects().get(key)) else {
+                let is_wanted = wanted
+                    .iter()
+                    .any(|it| it.is_deletion() && self.key_of(it.object) == Some(key));
+                differences.extend((!is_wanted).then(|| key.to_string()));
                 continue;
             };
             if old == new {
@@ -129,7 +72,8 @@ impl Rendering {
                 .iter()
                 .filter(|wanted| after.key_of(wanted.object) == Some(key) && after.has(wanted))
             {
-                let like = if order == Order::AsLive {
+                // A variable that uses another must come after it.
+                let like = if order == Order::AsLive || wanted.live.to_string().contains("$(") {
                     wanted.live
                 } else {
                     new
@@ -156,17 +100,17 @@ impl Rendering {
         let is_managers = |changed: &ObjectRef| {
             let name = Value::from(&*changed.name).to_string();
             let mut users = self
-                .objects
+                .objects()
                 .iter()
                 .filter(|(key, object)| *key != changed && object.to_string().contains(&name));
             Some(changed) == manager
                 || (changed.kind == "ConfigMap" && users.all(|(key, _)| Some(key) == manager))
         };
-        self.objects.keys().eq(after.objects.keys())
+        self.objects().keys().eq(after.objects().keys())
             && self
-                .objects
+                .objects()
                 .iter()
-                .all(|(key, object)| after.objects.get(key) == Some(object) || is_managers(key))
+                .all(|(key, object)| after.objects().get(key) == Some(object) || is_managers(key))
     }
 }
 
@@ -178,10 +122,14 @@ mod tests {
 
     fn rendering(hash: &str, data: &Value, size: u8) -> Rendering {
         let name = format!("settings-{hash}");
-        Rendering::new(vec![
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}),
-            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"from": name, "size": size}}),
-        ])
+        Rendering::new(
+            vec![
+                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}),
+                json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"from": name, "size": size}}),
+            ],
+            "",
+            &crate::k8s::api_resources::Catalog::well_known(),
+        )
     }
 
     #[test]

@@ -3,8 +3,8 @@
 
 use serde_json::Value;
 
-use super::document::{Piece, scalars};
-use super::{Files, Goal, Proposal};
+use super::document::{SourceDocument, scalars};
+use super::{Edits, Files, Goal};
 use crate::k8s::manifest::documents;
 
 /// Each guess costs a rendering, and a value such as `1` stands in many places.
@@ -69,26 +69,27 @@ pub(super) fn sources(holder: &Value, goal: &Goal<'_>) -> Vec<(String, Value, us
     scalars(holder).into_iter().filter_map(guess).collect()
 }
 
-pub(crate) fn proposals(files: &Files, pieces: &[Piece<'_>], goal: &Goal<'_>) -> Vec<Proposal> {
+pub(crate) fn proposals(files: &Files, all: &[SourceDocument<'_>], goal: &Goal<'_>) -> Vec<Edits> {
     let mut guesses = Vec::new();
-    for piece in pieces {
-        let nearness = goal.affinity(piece.file.split(['/', '.']));
-        let found = sources(&piece.value, goal).into_iter();
+    for source in all.iter().filter(|source| source.value["kind"] != "Secret") {
+        let nearness = goal.affinity(source.file.split(['/', '.']));
+        let found = sources(&source.value, goal).into_iter();
         guesses
-            .extend(found.map(|(pointer, value, rank)| (rank + nearness, piece, pointer, value)));
+            .extend(found.map(|(pointer, value, rank)| (rank + nearness, source, pointer, value)));
     }
     guesses.sort_by_key(|(rank, ..)| std::cmp::Reverse(*rank));
-    let in_yaml = guesses
-        .into_iter()
-        .take(MAX_GUESSES)
-        .filter_map(|(_, piece, pointer, value)| {
-            piece.propose(|holder| {
-                holder
-                    .pointer_mut(&pointer)
-                    .into_iter()
-                    .for_each(|scalar| *scalar = value.clone());
-            })
-        });
+    let in_yaml =
+        guesses
+            .into_iter()
+            .take(MAX_GUESSES)
+            .filter_map(|(_, source, pointer, value)| {
+                source.propose(|holder| {
+                    holder
+                        .pointer_mut(&pointer)
+                        .into_iter()
+                        .for_each(|scalar| *scalar = value.clone());
+                })
+            });
     in_other_files(files, goal)
         .into_iter()
         .chain(in_yaml)
@@ -96,7 +97,7 @@ pub(crate) fn proposals(files: &Files, pieces: &[Piece<'_>], goal: &Goal<'_>) ->
 }
 
 /// A generator takes a key's value from a whole file, or from a line of an env file.
-fn in_other_files(files: &Files, goal: &Goal<'_>) -> Vec<Proposal> {
+fn in_other_files(files: &Files, goal: &Goal<'_>) -> Vec<Edits> {
     let Some((field, Value::String(old), Value::String(new))) = goal.replacement() else {
         return Vec::new();
     };
@@ -106,11 +107,7 @@ fn in_other_files(files: &Files, goal: &Goal<'_>) -> Vec<Proposal> {
             return Some(new.clone());
         }
         let setting = format!("{key}={old}");
-        let is_setting = |line: &str| {
-            line.trim_start_matches('\u{feff}')
-                .trim_end_matches(['\r', '\n'])
-                == setting
-        };
+        let is_setting = |line: &str| line.trim_end_matches(['\r', '\n']) == setting;
         let rewrite = |line: &str| {
             if is_setting(line) {
                 line.replace(&setting, &format!("{key}={new}"))
@@ -124,12 +121,7 @@ fn in_other_files(files: &Files, goal: &Goal<'_>) -> Vec<Proposal> {
     };
     files
         .iter()
-        .filter_map(|(file, text)| {
-            Some(Proposal {
-                file: file.clone(),
-                text: changed(text)?,
-            })
-        })
+        .filter_map(|(file, text)| Some(super::edit_of(file, changed(text)?)))
         .collect()
 }
 

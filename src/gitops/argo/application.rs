@@ -11,6 +11,7 @@ use crate::gitops::{
     Profile, Settings, helm,
 };
 use crate::k8s::json::Node;
+use crate::k8s::object::shell_word;
 use crate::k8s::object::{Kind, ObjectRef};
 
 const LOCAL_SERVER: &str = "https://kubernetes.default.svc";
@@ -70,6 +71,19 @@ impl ManagerKind for Application {
 
     fn pause_field(&self) -> PauseField {
         PauseField::SkipReconcile
+    }
+
+    fn reapply_command(&self, manager: &ObjectRef, member: &ObjectRef) -> Option<String> {
+        let resource = shell_word(&format!(
+            "{}:{}:{}",
+            member.group,
+            member.kind,
+            member.qualified_name()
+        ));
+        Some(format!(
+            "argocd app sync {} --resource {resource}",
+            shell_word(&manager.qualified_name())
+        ))
     }
 
     fn reaches_other_clusters(&self) -> bool {
@@ -206,6 +220,7 @@ fn profile(object: Node<'_>) -> Profile {
         .filter(|server| !server.is_empty());
     Profile {
         paused: skips_reconciling(metadata),
+        is_auto_sync_off: spec.at("syncPolicy.automated.enabled").is_false(),
         cascade: if cascades && !has_sync_option(spec, KEEP_OPTION) {
             Cascade::DeletesAllButCrds
         } else {

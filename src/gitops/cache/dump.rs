@@ -1,13 +1,13 @@
 //! A cluster read from the output of `kubectl get -o yaml` or `-o json`. A dump is assumed to be complete.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::{Cache, Found, Lookups, WatchedKind};
 use crate::gitops::Settings;
-use crate::gitops::ownership::Access;
+use crate::gitops::ownership::{Access, GapReason};
 use crate::k8s::api_resources::{ApiKind, Catalog, Scope};
 use crate::k8s::json::transcode::JsonText;
 use crate::k8s::json::{Document, Node};
@@ -76,6 +76,31 @@ impl Dump {
         catalog.kinds.extend(self.owner_kinds.iter().cloned());
         self.cache.catalog = Arc::new(catalog);
         Ok(())
+    }
+
+    /// `kubectl get all` leaves the managers out, which does not make orphans of their members.
+    pub(crate) fn note_missing_managers(&mut self) {
+        let subjects = self.objects().map(|(object, metadata)| {
+            crate::gitops::subject(object.clone(), metadata, &self.settings)
+        });
+        let claims = subjects
+            .flat_map(|subject| subject.claims)
+            .filter(|claim| claim.recording);
+        let mut missing: BTreeSet<_> = claims
+            .filter_map(|claim| Some(crate::gitops::kind_of(&claim.manager)?.kind()))
+            .collect();
+        missing.retain(|kind| {
+            !self
+                .cache
+                .index
+                .managers()
+                .any(|manager| manager.reference.is(*kind))
+        });
+        for kind in missing {
+            self.cache
+                .index
+                .set_gap(kind, "", Some(GapReason::NotInDump));
+        }
     }
 
     fn add_document(&mut self, root: Node<'_>, document: usize) -> Result<(), DumpError> {

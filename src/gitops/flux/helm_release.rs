@@ -7,6 +7,7 @@ use crate::gitops::{
     ValuesPlaces, helm,
 };
 use crate::k8s::json::Node;
+use crate::k8s::object::shell_word;
 use crate::k8s::object::{CRD, Kind, ObjectRef};
 
 pub(crate) const HELM_RELEASE: Kind = Kind {
@@ -90,6 +91,14 @@ impl ManagerKind for HelmRelease {
     /// Helm also leaves the CRDs that it installed from a chart's `crds/`.
     fn keeps_on_delete(&self, member: &ObjectRef, metadata: Node<'_>) -> bool {
         helm::is_kept(metadata) || (member.is(CRD) && !helm::is_rendered(metadata))
+    }
+
+    fn reapply_command(&self, manager: &ObjectRef, _: &ObjectRef) -> Option<String> {
+        Some(format!(
+            "flux reconcile helmrelease {} -n {} --force",
+            shell_word(&manager.name),
+            shell_word(&manager.namespace)
+        ))
     }
 
     fn reaches_other_clusters(&self) -> bool {

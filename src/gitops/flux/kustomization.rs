@@ -4,6 +4,7 @@ use super::{OriginLabels, is_marked, source};
 use crate::gitops::ownership::{Claim, MemberList};
 use crate::gitops::{Cascade, ManagerKind, PauseField, Place, Profile, Settings};
 use crate::k8s::json::Node;
+use crate::k8s::object::shell_word;
 use crate::k8s::object::{Kind, ObjectRef};
 
 pub(crate) const KUSTOMIZATION: Kind = Kind {
@@ -81,6 +82,14 @@ impl ManagerKind for Kustomization {
         is_marked(metadata, super::KUSTOMIZATION_PRUNE, "disabled")
             || is_marked(metadata, RECONCILE, "disabled")
             || is_marked(metadata, APPLY_POLICY, "ignore")
+    }
+
+    fn reapply_command(&self, manager: &ObjectRef, _: &ObjectRef) -> Option<String> {
+        Some(format!(
+            "flux reconcile kustomization {} -n {}",
+            shell_word(&manager.name),
+            shell_word(&manager.namespace)
+        ))
     }
 
     fn reaches_other_clusters(&self) -> bool {

@@ -50,6 +50,8 @@ pub enum GapReason {
     DiscoveryPartial,
     /// The hub is paused.
     Paused,
+    /// A dump has claims of this kind of manager, and not one such manager.
+    NotInDump,
 }
 
 impl Gap {

@@ -76,7 +76,7 @@ pub(crate) fn plan(cache: &Cache, pauser: Pauser<'_>, manager: &ObjectRef) -> Re
         let Ok(Some(hold)) = choice else {
             break;
         };
-        next = parent_of(cache, &hold.object).filter(|_| hold.is_declared);
+        next = cache.parent_of(&hold.object).filter(|_| hold.is_declared);
         plan.holds.insert(0, hold);
     }
     Ok(plan)
@@ -100,7 +100,7 @@ fn persons_hold(cache: &Cache, viewer: Viewer<'_>, manager: &ObjectRef) -> Optio
         PauseField::CreateOnly => true,
         // The `flux` command is not kubectl.
         PauseField::Suspend => false,
-        _ => parent_of(cache, manager).is_some_and(removes_kubectl_fields),
+        _ => cache.parent_of(manager).is_some_and(removes_kubectl_fields),
     };
     Some(Hold {
         object: manager.clone(),
@@ -190,7 +190,7 @@ impl ControllerChoice<'_> {
 
     /// A field that is spelled out on a managed object is taken to come from Git, unless a person's tool set it.
     fn is_declared(self, reference: &ObjectRef, object: &Value, pause_field: PauseField) -> bool {
-        if parent_of(self.cache, reference).is_none() {
+        if self.cache.parent_of(reference).is_none() {
             return false;
         }
         let was_declared = Mark::of(object).is_some_and(|mark| mark.is_declared);
@@ -236,17 +236,4 @@ pub(crate) fn is_applying(manager: &Value) -> bool {
             && !message.contains("health check")
     };
     manager["operation"].is_object() || conditions.any(is_running)
-}
-
-/// The manager that applies this manager or project, unless that is the object itself. On a hub, only the manager that
-/// generated it is known.
-fn parent_of<'a>(cache: &'a Cache, object: &ObjectRef) -> Option<&'a ObjectRef> {
-    if !object.hub.is_empty() {
-        return Some(&cache.index.get(object)?.lineage.generator.as_deref()?.0);
-    }
-    let mut listers = cache
-        .index
-        .recorders(object)
-        .map(|(lister, _)| &lister.reference);
-    listers.find(|lister| *lister != object)
 }

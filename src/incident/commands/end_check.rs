@@ -4,9 +4,10 @@ use anyhow::{Context, bail, ensure};
 
 use crate::api::pause::Pause;
 use crate::api::unlock::Coverage;
-use crate::cluster::{ApiError, Connector};
-use crate::git::compare::State;
-use crate::git::workbench::{Inputs, Survey};
+use crate::cluster::Connector;
+use crate::git::commands::survey::{Inputs, Survey};
+use crate::git::compare::EditState;
+use crate::git::compare::text::field_of;
 use crate::gitops::ownership::GapReason;
 use crate::incident::covered_members;
 use crate::incident::sync_evidence::baseline;
@@ -16,7 +17,7 @@ fn only_object(coverage: &Coverage, survey: &Survey<'_>) -> Option<ObjectRef> {
     let Coverage::Object(named) = coverage else {
         return None;
     };
-    let kinds = survey.snapshot.cache.catalog.kinds.iter();
+    let kinds = survey.reader.cache().catalog.kinds.iter();
     kinds
         .map(|api| ObjectRef::new(&api.group, &api.kind, &named.namespace, &named.name))
         .find(|object| named.is(object))
@@ -45,27 +46,25 @@ pub(super) fn is_unedited(pause: &Pause, inputs: &Inputs<'_>, connector: &Connec
 /// The commit of the checkout, if that renders every covered object as it is now.
 pub(super) fn commit_with_the_edits(
     pause: &Pause,
-
     inputs: &Inputs<'_>,
     connector: &Connector,
 ) -> anyhow::Result<String> {
     let mut survey = Survey::open(inputs, connector)?;
-    survey.finds_every_removal = true;
     let commit = survey
+        .repositories
         .checkout
         .as_ref()
         .context("--repo is needed")?
-        .clean_head()?;
+        .clean_head()?
+        .to_owned();
     let coverage = pause.coverage().context("the unlock covers nothing")?;
-    let cache = &survey.snapshot.cache;
-    let mut covered = covered_members(cache, &pause.reference.namespace, &coverage);
+    let cache = survey.reader.cache();
+    let mut covered: Vec<_> = covered_members(cache, &pause.reference.namespace, &coverage)
+        .into_values()
+        .flatten()
+        .collect();
     if let Some(object) = only_object(&coverage, &survey) {
-        if covered.is_empty() {
-            covered.insert(
-                survey.manager_of(survey.fetch(&object)?.root())?,
-                vec![object],
-            );
-        }
+        covered = vec![object];
     } else {
         let is_blind = cache
             .index
@@ -76,38 +75,31 @@ pub(super) fn commit_with_the_edits(
             "you may not list the managers, so what the unlock covers is not known"
         );
     }
-    for (manager, members) in covered {
-        for member in members {
-            check_member(&mut survey, &member, &manager)?;
-        }
+    for member in covered {
+        check_member(&mut survey, &member)?;
     }
     Ok(commit)
 }
 
-fn check_member(
-    survey: &mut Survey<'_>,
-    member: &ObjectRef,
-    manager: &ObjectRef,
-) -> anyhow::Result<()> {
-    let is_in_git = survey.rendered(member, manager).is_some();
-    survey.check_checkout()?;
-    ensure!(survey.is_rendered(manager), "it cannot render {manager}");
-    let live = match survey.fetch(member) {
-        Err(error) if matches!(error.downcast_ref(), Some(ApiError::NotFound(_))) => {
-            ensure!(!is_in_git, "{member} was deleted, and Git still has it");
-            return Ok(());
-        }
-        live => live?,
-    };
-    let drift = survey.find(live.root(), manager);
+fn check_member(survey: &mut Survey<'_>, member: &ObjectRef) -> anyhow::Result<()> {
+    let drift = survey.inspect(member)?;
+    survey.coverage.check()?;
+    if let Some(cause) = drift.next.cause() {
+        bail!("it cannot render {}: {cause}", drift.manager);
+    }
     ensure!(
         !drift.is_cut,
         "{member} has more edits than can be compared"
     );
-    match drift.edits.iter().find(|edit| edit.state != State::InGit) {
+    match drift
+        .edits
+        .iter()
+        .find(|edit| edit.state != EditState::InGit)
+    {
+        Some(_) if drift.live.is_null() => bail!("{member} was deleted, and Git still has it"),
         Some(edit) => bail!(
-            "it lacks the edit to {} of {member}; `handsoff backport` writes it",
-            edit.label
+            "it lacks the edit to {}; `handsoff backport` writes it",
+            field_of(&edit.label, member)
         ),
         None => Ok(()),
     }

@@ -10,7 +10,7 @@ use super::{end_check, waiting};
 use crate::api::pause::{self, Pause, Phase, Resume};
 use crate::api::unlock::Unlock;
 use crate::cluster::{ApiError, Cluster, Connector};
-use crate::git::workbench::Inputs;
+use crate::git::commands::survey::Inputs;
 use crate::text::{credentials, printable};
 
 /// Longer than the controller gives Argo CD to compare.

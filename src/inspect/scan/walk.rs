@@ -8,14 +8,17 @@ use crate::cluster::Cluster;
 use crate::cluster::snapshot::Snapshot;
 use crate::cluster::walk::{ClusterWalk, Page};
 use crate::decision::Evaluator;
+use crate::git::commands::open_edits::OpenEdits;
 use crate::git::compare;
-use crate::git::live_edits::Finder;
 use crate::gitops;
 use crate::gitops::cache::dump::Dump;
 use crate::gitops::ownership::Viewer;
 use crate::inspect::dump;
 use crate::policy::file::LoadedPolicy;
 use crate::text::output;
+
+/// The gap of a dump in which no hand edit can show.
+pub(crate) const MANAGED_FIELDS: &str = "managedFields";
 
 pub(crate) fn dump(
     dump: &Dump,
@@ -34,6 +37,15 @@ pub(crate) fn dump(
             .cache
             .answer(&subject, settings, dump, Viewer::Unrestricted);
         printer.add([ScanRow::evaluate(evaluator, &answer, metadata)])?;
+    }
+    if !dump
+        .objects()
+        .any(|(_, metadata)| metadata.get("managedFields").is_present())
+    {
+        printer.summary.gaps.insert(
+            MANAGED_FIELDS.into(),
+            "not in the dump, so no hand edit shows; kubectl needs --show-managed-fields".into(),
+        );
     }
     printer
         .summary
@@ -56,7 +68,7 @@ pub(crate) async fn cluster(
     let mut scan = ClusterScan {
         loaded,
         snapshot: Snapshot::take_and_warn(cluster.clone(), catalog, loaded, namespace).await?,
-        finder: Finder::new(cluster.clone()),
+        open_edits: OpenEdits::new(cluster.clone()),
     };
     while let Some(page) = walk.next().await? {
         let rows = scan.rows_of(&page).await;
@@ -75,7 +87,7 @@ pub(crate) async fn cluster(
 struct ClusterScan<'a> {
     loaded: &'a LoadedPolicy,
     snapshot: Snapshot,
-    finder: Finder,
+    open_edits: OpenEdits,
 }
 
 impl ClusterScan<'_> {
@@ -103,7 +115,7 @@ impl ClusterScan<'_> {
             if row.problems.contains_key(&Problem::Edited)
                 && let Some(manager) = compare::manager_of(answer)
                 && self
-                    .finder
+                    .open_edits
                     .open_fields(&self.snapshot, self.loaded, &row.object, manager)
                     .await
                     .is_some_and(|fields| fields.is_empty())

@@ -112,7 +112,7 @@ impl WebhookConfigWatcher {
                 WatchEvent::ListBegins => listed = SeenConfiguration::Missing,
                 WatchEvent::Listed(object) => listed = self.read(object),
                 WatchEvent::ListEnds => {
-                    on_seen(std::mem::replace(&mut listed, SeenConfiguration::Missing))
+                    on_seen(std::mem::replace(&mut listed, SeenConfiguration::Missing));
                 }
                 WatchEvent::Applied(object) => on_seen(self.read(object)),
                 WatchEvent::Deleted(_) => on_seen(SeenConfiguration::Missing),

@@ -36,7 +36,7 @@ const COMMIT: &str = r#"apps/prod/values.yaml
 +        memory: 1Gi
 "#;
 
-fn serve_chart(plane: &Plane) -> Server {
+pub fn serve_chart(plane: &Plane) -> Server {
     plane.ok(ADMIN, "git init -q chart");
     git::commit(&plane.sandbox, "chart", CHART);
     plane.ok(
@@ -87,7 +87,8 @@ fn values_of_a_remote_chart_go_to_the_overlay_behind_an_artifact() {
         "metadata": {"name": "charts", "namespace": "web"},
         "spec": {"url": format!("http://127.0.0.1:{}", charts.port)},
     });
-    let base = flux::helm_release("web", "web", &json!({})).to_string();
+    let chart = json!({"spec": {"version": "1.0.0"}});
+    let base = flux::helm_release("web", "web", &json!({"chart": chart})).to_string();
     git::commit(
         &plane.sandbox,
         "fleet.git",
@@ -102,7 +103,11 @@ fn values_of_a_remote_chart_go_to_the_overlay_behind_an_artifact() {
     generate_artifact(&plane, "base");
     let source =
         json!({"path": "./prod", "sourceRef": {"kind": "ExternalArtifact", "name": "apps"}});
-    let release = flux::helm_release("web", "web", &json!({"values": {"replicaCount": 3}}));
+    let release = flux::helm_release(
+        "web",
+        "web",
+        &json!({"chart": chart, "values": {"replicaCount": 3}}),
+    );
     flux::reconcile(
         &plane,
         &flux::kustomization("flux-system", "apps", &source),

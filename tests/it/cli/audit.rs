@@ -360,6 +360,16 @@ fn committing_the_patch_keeps_the_edits(plane: &Plane, argo: &Argo<'_>, patch: &
         kustomize.contains("platform.git, apps/shop (main)") && !kustomize.contains("restartedAt"),
         "{kustomize}"
     );
+    plane
+        .sandbox
+        .write("prefixed/eb.yaml", &deployment("eb", "web:1"));
+    plane.sandbox.write(
+        "prefixed/kustomization.yaml",
+        &format!("resources: [eb.yaml]\nnamePrefix: w\n{kustomize}"),
+    );
+    plane
+        .sh(DEV, "kustomize build prefixed")
+        .fails(1, "is missing for replacement source");
     argo.push(
         "shop",
         &[(

@@ -3,9 +3,13 @@
 use serde_json::json;
 
 use super::namespace;
+use crate::backport::artifact::serve_chart;
+use crate::backport::drawn::{self, Shape};
+use crate::backport::faults::{WEB, check_rows};
 use crate::backport::{BASE, CHART, all_five, backport, clone, drift, edit_everything};
 use crate::testbed::flux::{Flux, kustomization, release_from_git};
-use crate::testbed::plane::{DEV, Plane};
+use crate::testbed::plane::{ADMIN, DEV, Plane};
+use crate::testbed::server::Server;
 
 #[test]
 #[ignore = "needs Flux's controllers: see docs/contributing.md"]
@@ -106,4 +110,145 @@ fn an_edit_of_each_shape_goes_back_to_git_and_leaves_the_live_object_as_it_is() 
         assert_eq!(spec(), edited, "{name}");
         assert_eq!(drift(&plane, &format!("-n {name}")), [""; 0], "{name}");
     }
+}
+
+#[test]
+#[ignore = "needs Flux's controllers: see docs/contributing.md"]
+fn drawn_cases_hold_when_flux_syncs() {
+    let plane = Plane::start();
+    let flux = Flux::start(&plane);
+    let root = kustomization("flux-system", "root", &json!({}));
+    flux.write("apps/root", &[namespace("first")]);
+    flux.push(drawn::SHARED_FILES);
+    flux.deploy(&root);
+    clone(&plane, "fleet.git");
+    plane.ok(DEV, &format!("git -C work remote add cluster {}", flux.url));
+    let manager = |name: &str, shape: Shape| match shape {
+        Shape::Chart => release_from_git(
+            "flux-system",
+            name,
+            &json!({"chart": {"spec": {"chart": "./charts/many"}}, "targetNamespace": name, "values": drawn::values()}),
+        ),
+        _ => kustomization("flux-system", name, &json!({"targetNamespace": name})),
+    };
+    let define = |name: &str, shape| {
+        format!(
+            "{}\n---\n{}",
+            namespace(name),
+            serde_saphyr::to_string(&manager(name, shape)).unwrap()
+        )
+    };
+    let sync = |managers: &[(String, Shape)]| {
+        plane.ok(DEV, "git -C fleet.git pull -q ../work main");
+        flux.sync(&root, &[]);
+        for (name, shape) in managers {
+            flux.reconcile(&manager(name, *shape));
+            flux.await_ready(&manager(name, *shape), "True");
+        }
+        plane.ok(DEV, "git -C work pull -q origin main");
+    };
+    drawn::run(
+        &plane,
+        &[Shape::Plain, Shape::Overlay, Shape::Chart],
+        define,
+        sync,
+    );
+}
+
+const ROWS: &str = r#"
+# plain
+1 | env[LEVEL]: open | k set env deploy/web LEVEL- && h drift --fail-on open
+1 | env[LEVEL]: open | h drift deploy/web --fail-on open
+0 | Took out 1 edit | h revert deploy/web --yes
+0 | other/web:2 | k set image deploy/web web=shop/web:9 && h revert deploy/web --yes >/dev/null && k get deploy/web -o wide
+# variables
+1 | Secret | k patch cm/web -p '{"data":{"db":"elsewhere"}}' && h revert cm/web --yes
+1 | Secret | h backport cm/web
+0 | !CANARY | h drift --show-values
+# shared
+1 | shared with another | k set env deploy/web A=1 && h backport deploy/web
+# locked
+0 | in Git:  2 | k scale deploy/web --replicas 5 && h drift
+0 | replicas=2 | h revert deploy/web --yes && k get deploy/web -o jsonpath=replicas={.spec.replicas}
+# release
+1 | env[LEVEL]: open | k set env deploy/web LEVEL- && handsoff drift -n release --fail-on open
+0 | "value":"CANARY" | handsoff revert deploy/web -n release --yes >/dev/null && k get deploy/web -o jsonpath={.spec}
+1 | Secret | k set env deploy/web LEVEL=debug && h backport deploy/web
+0 | !CANARY | h drift && h revert deploy/web --yes
+0 | replicas=3 | k scale deploy/web --replicas 8 && h revert deploy/web --yes && k get deploy/web -o jsonpath=replicas={.spec.replicas}
+0 | !values-all.yaml | k scale deploy/web --replicas 8 && h backport deploy/web --dry-run
+0 | replicas=3 | git -C work reset -q --hard HEAD~ && h revert deploy/web --yes && k get deploy/web -o jsonpath=replicas={.spec.replicas} && git -C work pull -q
+1 | spec.suspend: open | flux suspend helmrelease release && handsoff drift -n release --fail-on open
+"#;
+
+#[test]
+#[ignore = "needs Flux's controllers: see docs/contributing.md"]
+fn each_known_pitfall_ends_in_the_right_value_or_a_refusal() {
+    let plane = Plane::start();
+    let flux = Flux::start(&plane);
+    plane.ok(DEV, "kubectl -n flux-system create secret generic inputs --from-literal DB=CANARY && kubectl -n flux-system create secret generic values --from-literal 'values.yaml=logLevel: CANARY'");
+    let folder = |name: &str, mut spec: serde_json::Value| {
+        spec["targetNamespace"] = name.into();
+        kustomization("flux-system", name, &spec)
+    };
+    let inputs = json!([{"kind": "Secret", "name": "inputs"}]);
+    let chart =
+        json!({"spec": {"chart": "./charts/web", "valuesFiles": ["./charts/web/values-all.yaml"]}});
+    let _charts = lock_a_dependency(&plane);
+    let managers = [
+        release_from_git(
+            "flux-system",
+            "locked",
+            &json!({"targetNamespace": "locked"}),
+        ),
+        folder(
+            "plain",
+            json!({"images": [{"name": "shop/web", "newName": "other/web"}]}),
+        ),
+        folder(
+            "variables",
+            json!({"postBuild": {"substituteFrom": inputs}}),
+        ),
+        folder("shared", json!({"path": "./common"})),
+        release_from_git(
+            "flux-system",
+            "release",
+            &json!({"chart": chart, "targetNamespace": "release", "valuesFrom": [{"kind": "Secret", "name": "values"}]}),
+        ),
+    ];
+    flux.write(
+        "apps/root",
+        &[
+            &["plain", "variables", "shared", "release", "locked"].map(namespace)[..],
+            &managers,
+        ]
+        .concat(),
+    );
+    flux.write("clusters/staging", &managers[3..4]);
+    flux.push(&[CHART, &[
+("apps/plain/web.yaml", WEB), ("common/web.yaml", WEB),
+("apps/plain/kustomization.yaml", "resources: [web.yaml]\nimages: [{name: shop/web, newTag: '2'}]\n"),
+("apps/variables/web.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {db: '${DB:=localhost}'}}"),
+("charts/web/values-all.yaml", &CHART[1].1.replace("Count: 2", "Count: 3")),
+]].concat());
+    flux.deploy(&kustomization("flux-system", "root", &json!({})));
+    for manager in &managers {
+        flux.await_ready(manager, "True");
+    }
+    clone(&plane, "fleet.git");
+    plane.ok(DEV, &format!("git -C work remote add cluster {}", flux.url));
+    assert_eq!(drift(&plane, "-A --repo work"), [""; 0]);
+    check_rows(&plane, ROWS);
+}
+
+/// Makes a chart whose lock has the version 1.0.0 of a dependency, while its range also takes a newer one.
+fn lock_a_dependency(plane: &Plane) -> Server {
+    let server = serve_chart(plane);
+    let dependency = json!({"name": "web", "version": "^1.0.0", "repository": format!("http://127.0.0.1:{}", server.port)});
+    let chart = json!({"apiVersion": "v2", "name": "locked", "version": "1.0.0", "dependencies": [dependency]});
+    plane
+        .sandbox
+        .write("fleet.git/charts/locked/Chart.yaml", &chart.to_string());
+    plane.ok(ADMIN, "helm dependency update fleet.git/charts/locked && rm -r fleet.git/charts/locked/charts && sed -i 's/Count: 2/Count: 9/' chart/charts/web/values.yaml && helm package chart/charts/web --version 1.9.0 -d served && helm repo index served");
+    server
 }

@@ -10,8 +10,9 @@ use crate::text::data::{escaped_json, yaml};
 use crate::text::{count, printable};
 
 pub(crate) const UNSEEN_REPOSITORY: &str = "handsoff has not seen the repository, so the patch has the live object's \
-    names and list positions. If Git has another name, as under namePrefix, kustomize skips the patch silently. \
-    Render the result before you commit it";
+    names and list positions. Render the result before you commit it";
+/// kustomize takes this annotation off again at the end of a build.
+const MARK: &str = "config.kubernetes.io/path";
 
 fn omission_note(omission: &Omission) -> String {
     let why = match omission.cause {
@@ -46,10 +47,16 @@ pub(crate) fn patch_notes(patch: &Patch) -> Vec<String> {
         .collect()
 }
 
-/// Returns a `patches` section to add to a `kustomization.yaml`.
+/// Returns sections to add to a `kustomization.yaml`. kustomize skips a patch whose target it does not find, so the last patch
+/// leaves a mark, and a replacement fails without that.
 pub(crate) fn kustomize_patch(patch: &Patch) -> Result<String, serde_saphyr::ser::Error> {
     let object = &patch.object;
     let target = json!({"group": object.group, "kind": object.kind, "name": object.name});
+    let mark = format!("metadata.annotations.[{MARK}]");
+    let mut source = target.clone();
+    source["fieldPath"] = mark.clone().into();
+    let check = json!({"source": source, "targets": [{"select": target, "fieldPaths": [mark]}]});
+    let marking = json!({"kind": object.kind, "metadata": {"name": object.name, "annotations": {MARK: "patched"}}});
     let target = escaped_json(target.to_string());
     let mut text: String = patch_notes(patch)
         .iter()
@@ -64,5 +71,18 @@ pub(crate) fn kustomize_patch(patch: &Patch) -> Result<String, serde_saphyr::ser
         text.extend(["  - target: ", &target, "\n    patch: |\n"]);
         text.extend(body.lines().flat_map(|line| ["      ", line, "\n"]));
     }
+    text += "# These two make kustomize fail if Git has another name for the object, as under namePrefix. They change nothing.\n";
+    text.extend([
+        "  - target: ",
+        &target,
+        "\n    patch: |\n      ",
+        &escaped_json(marking.to_string()),
+        "\n",
+    ]);
+    text.extend([
+        "replacements:\n  - ",
+        &escaped_json(check.to_string()),
+        "\n",
+    ]);
     Ok(text)
 }

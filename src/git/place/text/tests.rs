@@ -117,3 +117,51 @@ fn any_value_can_be_added_and_then_replaced() {
         assert!(text.starts_with("kept: 1 # note\n"));
     }
 }
+
+/// `rewrite` reads its own result back, so what is left to find is a panic, or a comment that got lost.
+#[test]
+fn fuzz_a_damaged_document_is_changed_rightly_or_refused() {
+    const PIECES: [&str; 16] = [
+        "\n", "\r\n", "  ", "- ", ": ", " # c\n", "&a ", "*a", "|\n", ">-\n", "{", "]", "'", "é",
+        "? ", "\t",
+    ];
+    let setting = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text: String| text.parse::<u64>().unwrap())
+    };
+    let (seed, began) = (setting("FUZZ_SEED").unwrap_or(1), std::time::Instant::now());
+    let (mut random, mut changed) = (fastrand::Rng::with_seed(seed), 0);
+    while changed < 200 || began.elapsed().as_secs() < setting("FUZZ_SECONDS").unwrap_or(0) {
+        let mut text =
+            "a:\n  b: 'x' # note\n  c: [1, {d: 2}]\ne:\n  - name: f\n    g: |\n      h\n  - i\n"
+                .to_owned();
+        for _ in 0..random.usize(..4) {
+            text.insert_str(
+                text.floor_char_boundary(random.usize(..=text.len())),
+                random.choice(PIECES).unwrap(),
+            );
+        }
+        let text = format!("# head\n{text}");
+        let Ok([old]) = <[Value; 1]>::try_from(documents(&text).unwrap_or_default()) else {
+            continue;
+        };
+        let mut new = old.clone();
+        let pointer = random
+            .choice([
+                "/a", "/a/b", "/a/c/0", "/a/c/1/d", "/e", "/e/0", "/e/0/g", "/e/1",
+            ])
+            .unwrap();
+        let Some(value) = new.pointer_mut(pointer) else {
+            continue;
+        };
+        *value = random_value(&mut random, 2);
+        if let Some(result) = rewrite(&text, &old, &new) {
+            assert!(
+                result.starts_with("# head") && documents(&result).unwrap() == [new],
+                "FUZZ_SEED={seed}: {text:?} became {result:?}"
+            );
+            changed += 1;
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! `drift -A --repo` on 20 Applications under an app of apps and then on 200, to show that its cost grows no faster.
+
+use serde_json::{Value, json};
+
+use crate::dataset;
+use crate::testbed::plane::{DEV, Plane};
+use crate::testbed::{argo, git};
+
+const URL: &str = "https://git.example.com/platform.git";
+
+/// Creates an Application as a sync of `revision` leaves it.
+fn create_synced(plane: &Plane, mut application: Value, revision: &str) {
+    application["status"]["sync"] = json!({"status": "Synced", "revision": revision});
+    application["status"]["history"] =
+        json!([{"revision": revision, "source": application["spec"]["source"]}]);
+    application["status"]["operationState"] = Value::Null;
+    dataset::create(plane, dataset::COLLECTION, &application);
+}
+
+/// The seconds of CPU, those of kustomize and Git included.
+fn measure(count: usize) -> f64 {
+    let plane = Plane::start();
+    argo::install(&plane);
+    plane.ok(
+        DEV,
+        &format!("git init -q -b main work && git -C work remote add origin {URL}"),
+    );
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "web"}, "data": {"key": "value"}});
+    let child =
+        |number| dataset::application(number, [("", "ConfigMap", "web".to_owned())].into_iter());
+    for number in 0..count {
+        let (name, mut manifest) = (dataset::name(number), child(number));
+        json_patch::merge(&mut manifest, &json!({"status": null}));
+        plane.sandbox.write(
+            &format!("work/apps/{}/{name}.yaml", dataset::name(count)),
+            &manifest.to_string(),
+        );
+        plane
+            .sandbox
+            .write(&format!("work/apps/{name}/web.yaml"), &map.to_string());
+        plane.sandbox.write(
+            &format!("work/apps/{name}/kustomization.yaml"),
+            "resources: [web.yaml]\n",
+        );
+    }
+    let revision = git::commit(&plane.sandbox, "work", &[]);
+    dataset::in_parallel(0..count, |number| {
+        let (name, mut edited) = (dataset::name(number), map.clone());
+        edited["data"]["key"] = "edited".into();
+        dataset::create(
+            &plane,
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": name}}),
+        );
+        plane
+            .api(
+                DEV,
+                "POST",
+                &format!("/api/v1/namespaces/{name}/configmaps?fieldManager=kubectl-edit"),
+                &edited.to_string(),
+            )
+            .json();
+        create_synced(&plane, child(number), &revision);
+    });
+    let mut root = dataset::application(
+        count,
+        (0..count).map(|number| ("argoproj.io", "Application", dataset::name(number))),
+    );
+    for member in root["status"]["resources"].as_array_mut().unwrap() {
+        member["namespace"] = "argocd".into();
+    }
+    create_synced(&plane, root, &revision);
+    let times = plane.ok(
+        DEV,
+        "TIMEFORMAT='%U %S'; { time handsoff drift -A --repo work -o json > found.json; } 2>&1",
+    );
+    let found: Value = serde_json::from_str(&plane.sandbox.read("found.json")).unwrap();
+    let rows = found["edits"].as_array().unwrap().iter();
+    assert_eq!(
+        rows.filter(|row| row["field"] == "data.key" && row["git"] == "value")
+            .count(),
+        count
+    );
+    times
+        .lines()
+        .last()
+        .unwrap()
+        .split(' ')
+        .map(|seconds| seconds.parse::<f64>().unwrap())
+        .sum()
+}
+
+pub fn run() {
+    let [few, many] = [20, 200].map(measure);
+    println!(
+        "CPU of drift -A --repo: {few:.2} s for 20 Applications, {many:.2} s for 200: {:.1} times, and the target is at most 12",
+        many / few
+    );
+}

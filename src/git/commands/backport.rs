@@ -1,0 +1,351 @@
+//! Turns edits into changes of a checkout's files: all of them, or none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context as _, ensure};
+use serde_json::Value;
+
+use super::dry_run_file;
+use super::selection::{RefusedEdit, chosen};
+use super::survey::Survey;
+use crate::cluster::ApiError;
+use crate::fields::field::Field;
+use crate::fields::sensitive::credential::is_credential_in;
+use crate::fields::unknown::Unknown;
+use crate::git::checkout::{FileChange, Tree};
+use crate::git::cluster_reader::ClusterReader;
+use crate::git::compare::EditState;
+use crate::git::compare::differences::{self, Sort};
+use crate::git::compare::text::field_of;
+use crate::git::compare::{Drift, HandEdit, Secrecy};
+use crate::git::place::Edits;
+use crate::git::place::proof::{Order, Wanted};
+use crate::git::release::placing::is_checksum;
+use crate::git::release::{Readers, Release, Target};
+use crate::git::rendering::Rendering;
+use crate::k8s::manifest::reference;
+use crate::k8s::object::{ObjectRef, SECRET};
+use crate::text::{count, printable};
+
+/// How many fields the commit's message lists.
+const MAX_LISTED: usize = 30;
+
+/// The fields of one object that Git should have.
+struct ObjectChange {
+    object: ObjectRef,
+    manager: ObjectRef,
+    live: Value,
+    /// Holds their values.
+    wanted: Value,
+    /// Each with its label.
+    fields: Vec<(Field, String)>,
+}
+
+impl ObjectChange {
+    fn wanted(&self) -> impl Iterator<Item = Wanted<'_>> {
+        self.fields.iter().map(|(field, label)| Wanted {
+            object: &self.object,
+            field,
+            label,
+            live: &self.wanted,
+        })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Backport {
+    /// The values of `--field`.
+    selectors: Vec<String>,
+    used_selectors: BTreeSet<String>,
+    changes: Vec<ObjectChange>,
+    tickets: BTreeSet<String>,
+    pub refused: Vec<RefusedEdit>,
+    /// Whether some open edit was not chosen.
+    pub has_left_edits: bool,
+    /// The checksums that change along with the edits.
+    pub followers: BTreeSet<String>,
+}
+
+impl Backport {
+    pub(crate) fn new(selectors: &[String]) -> Self {
+        Self {
+            selectors: selectors.into(),
+            ..Self::default()
+        }
+    }
+
+    fn credential_obstacle(&self, field: &Field, label: &str, object: &Value) -> Option<String> {
+        let is_refused = is_credential_in(field, object)
+            && !self.selectors.iter().any(|selector| selector == label);
+        is_refused.then(|| format!("it looks like a credential, which belongs in a Secret; if it is none, give --field '{label}'"))
+    }
+
+    fn obstacle(&self, drift: &Drift, edit: &HandEdit) -> Option<String> {
+        let next = if edit.field.0.is_empty() {
+            &drift.next
+        } else {
+            &edit.next
+        };
+        if drift.object.is(SECRET) {
+            Some("backport never writes to a Secret".into())
+        } else if let Some(cause) = next.cause() {
+            Some(cause.into())
+        } else if edit.field.0.is_empty() && edit.live.is_some() {
+            edit.cause.clone()
+        } else if edit.secrecy == Secrecy::Secret {
+            Some("its value is encrypted in Git, or comes from a Secret".into())
+        } else {
+            self.credential_obstacle(&edit.field, &edit.label, &drift.live)
+                .or_else(|| {
+                    drift
+                        .doubt_of_author(edit)
+                        .filter(|_| self.selectors.is_empty())
+                })
+        }
+    }
+
+    fn note_selectors(&mut self, label: &str) {
+        self.used_selectors.extend(
+            self.selectors
+                .iter()
+                .filter(|selector| label.starts_with(*selector))
+                .cloned(),
+        );
+    }
+
+    /// With `ticket`, only the edits that the audit has under it.
+    pub(crate) fn add(&mut self, drift: &Drift, ticket: Option<&str>) -> anyhow::Result<()> {
+        ensure!(
+            !drift.is_cut,
+            "{} has more edits than can be compared",
+            drift.object
+        );
+        let mut edits = chosen(drift, &self.selectors);
+        edits.retain(|edit| ticket.is_none_or(|ticket| edit.ticket.as_deref() == Some(ticket)));
+        let mut fields = Vec::new();
+        self.has_left_edits |= drift.edits.iter().any(|edit| {
+            edit.state != EditState::InGit && !edits.iter().any(|chosen| chosen.field == edit.field)
+        });
+        for edit in &edits {
+            self.note_selectors(&edit.label);
+            self.tickets.extend(edit.ticket.clone());
+            match self.obstacle(drift, edit) {
+                Some(cause) => self.refused.push(RefusedEdit {
+                    field: field_of(&edit.label, &drift.object),
+                    cause,
+                }),
+                None => fields.push((
+                    if edit.live.is_none() && drift.is_unit_among(edit, &edits) {
+                        &edit.unit
+                    } else {
+                        &edit.field
+                    }
+                    .clone(),
+                    edit.label.clone(),
+                )),
+            }
+        }
+        fields.dedup_by(|one, other| one.0 == other.0);
+        self.push(ObjectChange {
+            object: drift.object.clone(),
+            manager: drift.manager.clone(),
+            live: drift.live.clone(),
+            wanted: drift.live.clone(),
+            fields,
+        });
+        Ok(())
+    }
+
+    fn push(&mut self, change: ObjectChange) {
+        self.changes
+            .extend(Some(change).filter(|change| !change.fields.is_empty()));
+    }
+
+    pub(crate) fn add_file(&mut self, survey: &mut Survey<'_>, path: &Path) -> anyhow::Result<()> {
+        let mut has_difference = false;
+        for wanted in dry_run_file::read(path)? {
+            let (live, mut fields) = dry_run_file::differences(&survey.reader, &wanted)?;
+            let drift = survey.inspect(&reference(&live))?;
+            let version = drift
+                .next
+                .value()
+                .map_or(&wanted["apiVersion"], |manifest| &manifest["apiVersion"]);
+            ensure!(
+                *version == wanted["apiVersion"],
+                "Git has {} as {version}, and the cluster prefers another version, whose fields may lie elsewhere",
+                drift.object
+            );
+            has_difference |= !fields.is_empty();
+            fields.retain(|(_, label)| {
+                self.selectors.is_empty()
+                    || self
+                        .selectors
+                        .iter()
+                        .any(|selector| label.starts_with(selector))
+            });
+            for (field, label) in &fields {
+                self.note_selectors(label);
+                let unknown = drift.next.of_field(field).cause().map(str::to_owned);
+                let cause = unknown.or_else(|| self.credential_obstacle(field, label, &wanted));
+                self.refused.extend(cause.map(|cause| RefusedEdit {
+                    field: field_of(label, &drift.object),
+                    cause,
+                }));
+            }
+            self.push(ObjectChange {
+                object: drift.object,
+                manager: drift.manager,
+                live,
+                wanted,
+                fields,
+            });
+        }
+        ensure!(
+            has_difference,
+            "it does not differ from what is live, in anything that Git could hold; `kubectl scale --dry-run` prints the old object, so use `kubectl patch`"
+        );
+        Ok(())
+    }
+
+    /// Returns the files to change, unless some edit ends up among the refused.
+    pub(crate) fn place(&mut self, survey: &Survey<'_>) -> anyhow::Result<Vec<FileChange>> {
+        let unused = self
+            .selectors
+            .iter()
+            .find(|selector| !self.used_selectors.contains(*selector));
+        unused.map_or(Ok(()), |selector| {
+            Err(anyhow::anyhow!("--field {selector} names no open edit"))
+        })?;
+        if self.changes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (context, checkout) = (
+            survey.context(),
+            survey
+                .repositories
+                .checkout
+                .as_ref()
+                .context("--repo is needed")?,
+        );
+        let head = Tree::of(checkout, checkout.head(), "").map_err(anyhow::Error::msg)?;
+        let readers = Readers::of(context, &head);
+        let mut by_manager = BTreeMap::<_, Vec<_>>::new();
+        for change in &self.changes {
+            by_manager.entry(&change.manager).or_default().push(change);
+        }
+        let mut edits = Edits::new();
+        for (manager, changes) in by_manager {
+            let release = Release::open(
+                context,
+                manager,
+                changes
+                    .iter()
+                    .map(|change| &change.live)
+                    .find(|live| !live.is_null()),
+            );
+            let mut target = Target::open(context, &release, &readers, edits)
+                .map_err(|cause| anyhow::anyhow!("--repo cannot render {manager}: {cause}"))?;
+            let (before, all): (_, Vec<_>) = (
+                target.rendering(),
+                changes.iter().flat_map(|change| change.wanted()).collect(),
+            );
+            for wanted in &all {
+                let cause = target.place(wanted, &all).err();
+                self.refused.extend(cause.map(|cause| RefusedEdit {
+                    field: field_of(wanted.label, wanted.object),
+                    cause,
+                }));
+            }
+            let after = target.rendering();
+            self.followers.extend(
+                before
+                    .other_differences(&after, &all, Order::Any)
+                    .into_iter()
+                    .filter(|difference| is_checksum(difference)),
+            );
+            if self.refused.is_empty() {
+                let refusal = |change: &&ObjectChange| {
+                    Some(RefusedEdit {
+                        cause: check_result(&survey.reader, change, &after).err()?,
+                        field: change.object.to_string(),
+                    })
+                };
+                self.refused.extend(changes.iter().filter_map(refusal));
+            }
+            edits = target.into_edits();
+        }
+        FileChange::all_in(&head.with(&edits)).map_err(anyhow::Error::msg)
+    }
+
+    pub(crate) fn commit_message(&self, ticket: Option<&str>) -> String {
+        let tickets = ticket.map_or_else(
+            || {
+                self.tickets
+                    .iter()
+                    .map(String::as_str)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            },
+            str::to_owned,
+        );
+        let subject = match &self.changes[..] {
+            [only] => format!("Backport the change to {}", only.object),
+            several => format!("Backport the changes to {}", count(several.len(), "object")),
+        };
+        let subject = if tickets.is_empty() {
+            subject
+        } else {
+            format!("{subject} ({tickets})")
+        };
+        let fields = self
+            .changes
+            .iter()
+            .flat_map(ObjectChange::wanted)
+            .take(MAX_LISTED);
+        let lines: Vec<_> = fields
+            .map(|wanted| printable(&format!("- {}", field_of(wanted.label, wanted.object))))
+            .collect();
+        format!("{}\n\n{}", printable(&subject), lines.join("\n"))
+    }
+}
+
+/// Asks the API server about the wanted object with all that the new manifest sets, unless that is what it already stores.
+fn check_result(
+    reader: &ClusterReader,
+    change: &ObjectChange,
+    after: &Rendering,
+) -> Result<(), String> {
+    if let Some(lost) = change.wanted().find(|wanted| !after.has(wanted)) {
+        return Err(format!(
+            "the change for another field takes {} back",
+            lost.label
+        ));
+    }
+    let Some(manifest) = after.get(&change.object) else {
+        return Ok(());
+    };
+    let mut result = change.wanted.clone();
+    for (field, sort) in differences::between(manifest, &change.wanted) {
+        let is_known = field
+            .get(manifest)
+            .is_some_and(|value| Unknown::in_value(value).is_none());
+        // A changed value is another commit's, or a generated name. What can break the object is a field too many.
+        if sort == Sort::Removed && is_known {
+            field.copy(manifest, &mut result);
+        }
+    }
+    if result == change.live {
+        return Ok(());
+    }
+    match reader.update(&change.live, &result, true) {
+        Ok(_) => Ok(()),
+        // The guard is asked last, after the object has passed validation.
+        Err(ApiError::Forbidden(message))
+            if message.contains("admission webhook") && message.contains("handsoff") =>
+        {
+            Ok(())
+        }
+        Err(error) => Err(format!("a dry run of the result failed: {error}")),
+    }
+}

@@ -1,0 +1,287 @@
+//! What `drift`, `backport` and `revert` share: a cluster as the caller sees it, the audit, and the repositories.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use serde_json::Value;
+
+use super::coverage::SurveyCoverage;
+use crate::audit::input::RecordSources;
+use crate::audit::input::filtered_records::FilteredRecords;
+use crate::audit::review::filter::RecordFilter;
+use crate::cluster::Connector;
+use crate::cluster::installation::load_policy;
+use crate::cluster::snapshot::Snapshot;
+use crate::git::checkout::{Checkout, scratch};
+use crate::git::cluster_reader::ClusterReader;
+use crate::git::compare::audit_history::AuditHistory;
+use crate::git::compare::{self, Drift, Version, Versions, scaling};
+use crate::git::release::{Context, Release, Repositories, Unrendered};
+use crate::git::render::Renderer;
+use crate::gitops::{self, paths};
+use crate::k8s::api_resources::split_kind_and_name;
+use crate::k8s::json::Document;
+use crate::k8s::manifest::reference;
+use crate::k8s::object::ObjectRef;
+
+/// What the user gave to go by, beside the cluster.
+#[derive(Clone, Copy)]
+pub(crate) struct Inputs<'a> {
+    pub repository: Option<&'a Path>,
+    pub may_fetch: bool,
+    /// The folder of a manager that cannot be read.
+    pub path: Option<&'a str>,
+    pub policy: Option<&'a Path>,
+    /// Sources of audit records. An empty one stands for the installation.
+    pub audit: &'a [String],
+}
+
+pub(crate) struct Survey<'a> {
+    connector: &'a Connector,
+    pub reader: ClusterReader,
+    renderer: Renderer,
+    pub repositories: Repositories,
+    pub history: AuditHistory,
+    pub coverage: SurveyCoverage,
+}
+
+impl<'a> Survey<'a> {
+    pub(crate) fn open(inputs: &Inputs<'_>, connector: &'a Connector) -> anyhow::Result<Self> {
+        let open = |folder: &Path| {
+            Checkout::open(folder).with_context(|| format!("--repo {}", folder.display()))
+        };
+        let path = inputs
+            .path
+            .map(|path| paths::join("", path).context("--path leads out of the repository"))
+            .transpose()?;
+        let repositories = Repositories::new(
+            inputs.repository.map(open).transpose()?,
+            inputs.may_fetch,
+            path,
+        );
+        let runtime = &connector.runtime;
+        if repositories.are_given() {
+            scratch::remove_on_interrupt(runtime)?;
+        }
+        let reader = runtime.block_on(async {
+            let cluster = connector.connect().await?;
+            let loaded = load_policy(inputs.policy, Some(&cluster))
+                .await?
+                .unwrap_or_default();
+            let namespace = connector.namespace_in(&cluster);
+            let snapshot = Snapshot::take_and_warn(
+                cluster.clone(),
+                cluster.discover().await?,
+                &loaded,
+                namespace,
+            )
+            .await?;
+            anyhow::Ok(ClusterReader::new(
+                runtime.clone(),
+                cluster,
+                loaded,
+                snapshot,
+            ))
+        })?;
+        let renderer = Renderer::new(
+            reader.cluster.clone(),
+            runtime.clone(),
+            Arc::clone(&reader.cache().catalog),
+        );
+        let mut survey = Self {
+            connector,
+            reader,
+            renderer,
+            repositories,
+            history: AuditHistory::default(),
+            coverage: SurveyCoverage::default(),
+        };
+        if !inputs.audit.is_empty() {
+            survey.read_audit(inputs.audit)?;
+        }
+        Ok(survey)
+    }
+
+    /// Without a source, it reads the installation.
+    pub(crate) fn read_audit(&mut self, sources: &[String]) -> anyhow::Result<()> {
+        let sources = RecordSources {
+            sources: sources
+                .iter()
+                .filter(|source| !source.is_empty())
+                .cloned()
+                .collect(),
+            installation: None,
+        };
+        FilteredRecords::new(RecordFilter::default(), None)
+            .read(&sources, self.connector, |record| self.history.add(record))
+            .context("--audit")
+    }
+
+    pub(super) fn context(&self) -> Context<'_> {
+        Context {
+            reader: &self.reader,
+            renderer: &self.renderer,
+            repositories: &self.repositories,
+        }
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        self.connector.namespace_in(&self.reader.cluster)
+    }
+
+    pub(crate) fn resolve(&self, kind_and_name: &str) -> anyhow::Result<ObjectRef> {
+        let (kind, name) = split_kind_and_name(kind_and_name)?;
+        Ok(self
+            .reader
+            .cache()
+            .catalog
+            .object_named(kind, name, self.namespace())?)
+    }
+
+    pub(super) fn manager_of(&mut self, live: &Value) -> anyhow::Result<ObjectRef> {
+        let ClusterReader {
+            runtime,
+            loaded,
+            snapshot,
+            ..
+        } = &mut self.reader;
+        let object = reference(live);
+        let subject = gitops::subject(
+            object.clone(),
+            Document::from_value(&live["metadata"]).root(),
+            &loaded.settings,
+        );
+        let answer = runtime.block_on(snapshot.answer(subject));
+        compare::manager_of(&answer).cloned().with_context(|| match &answer.via {
+            Some(owner) => format!("{object} is not in Git itself; it belongs to {}", owner.object),
+            None => format!("neither Argo CD nor Flux is known to manage {object}; `handsoff why` shows the evidence"),
+        })
+    }
+
+    /// The edits of one object, which must be a member or a manager.
+    pub(crate) fn inspect(&mut self, object: &ObjectRef) -> anyhow::Result<Drift> {
+        let live = self.reader.get(object)?;
+        let manager = match (&live, self.reader.cache().parent_of(object)) {
+            (Some(live), _) => match (self.manager_of(live), gitops::kind_of(object)) {
+                (Err(_), Some(_)) => return Ok(Drift::without_edits(object, object, live.clone())),
+                (manager, _) => manager?,
+            },
+            (None, Some(lister)) => lister.clone(),
+            (None, None) => return self.find_deleted(object),
+        };
+        let release = self.open_release(&manager, live.as_ref());
+        Ok(self.compare(&release, object, live))
+    }
+
+    /// Where the manager's list cannot be read, only its other members lead to it.
+    fn find_deleted(&mut self, object: &ObjectRef) -> anyhow::Result<Drift> {
+        let mut found = None;
+        if !object.namespace.is_empty() && self.reader.cache().index.gaps().next().is_some() {
+            self.walk(Some(&object.namespace), |drift| {
+                found = found
+                    .take()
+                    .or(Some(drift).filter(|drift| drift.object == *object));
+                Ok(())
+            })?;
+            self.coverage = SurveyCoverage::default();
+        }
+        match found {
+            Some(drift) => Ok(drift),
+            None => bail!("{object} not found"),
+        }
+    }
+
+    pub(super) fn open_release(&mut self, manager: &ObjectRef, member: Option<&Value>) -> Release {
+        self.renderer.forget_members();
+        let release = Release::open(self.context(), manager, member);
+        match &release.git {
+            Some(Err(unrendered)) => self.coverage.add_unrendered(manager, unrendered),
+            Some(Ok(git)) => {
+                self.coverage.has_rendered_any = true;
+                if let Some(obstacle) = git.next_obstacle() {
+                    self.coverage.add_warning(format!(
+                        "what {manager} would apply next is not known: {obstacle}"
+                    ));
+                }
+            }
+            None => {}
+        }
+        release
+    }
+
+    pub(super) fn compare(
+        &mut self,
+        release: &Release,
+        object: &ObjectRef,
+        live: Option<Value>,
+    ) -> Drift {
+        let (reader, manager) = (&self.reader, &release.manager);
+        let member = release.versions(self.context(), object, live);
+        let may_be_autoscaled = scaling::is_scaled_unseen(object, &member.live)
+            || member.applied.value().is_some_and(|applied| {
+                applied["spec"]["replicas"] != member.live["spec"]["replicas"]
+            });
+        let versions = Versions {
+            object,
+            manager,
+            live: &member.live,
+            applied: &member.applied,
+            next: &member.next,
+            may_hold_secrets: member.may_hold_secrets,
+            sync_status: release.sync_status.as_ref(),
+            is_next_compared: matches!(&release.git, Some(Ok(git)) if git.is_next_compared),
+            history: &self.history,
+            is_autoscaled: may_be_autoscaled && reader.is_autoscaled(object) == Some(true),
+        };
+        let mut drift = if member.live.is_null() {
+            compare::deletion(&versions, reader.cache())
+        } else {
+            let trial = versions.trial(&reader.loaded.policy, &reader.loaded.settings);
+            let stored = trial.and_then(|trial| reader.update(&member.live, &trial, true).ok());
+            reader.evaluate(|evaluator| versions.compare(evaluator, stored.as_ref()))
+        };
+        if release.is_vouched_for(reader.cache(), object) {
+            drift.unseen = None;
+        }
+
+        if let Some(cause) = member.failure {
+            self.coverage
+                .add_unrendered(manager, &Unrendered::Failed(cause));
+        }
+        self.coverage.add_drift(&drift);
+        drift
+    }
+
+    /// The row for the object's own suspension, unless its edits include that.
+    pub(crate) fn suspension_beside(&self, drift: &Drift) -> Option<Drift> {
+        self.suspension(&drift.object).filter(|row| {
+            !drift
+                .edits
+                .iter()
+                .any(|edit| row.edits.iter().any(|own| own.field == edit.field))
+        })
+    }
+
+    /// The row for a manager that a person has suspended.
+    pub(crate) fn suspension(&self, manager: &ObjectRef) -> Option<Drift> {
+        let cache = self.reader.cache();
+        cache
+            .index
+            .get(manager)
+            .filter(|known| known.may_be_suspended_by_hand() && !cache.is_held(known))?;
+        let unknown = Version::Unknown(String::new());
+        compare::suspension(&Versions {
+            object: manager,
+            manager: cache.parent_of(manager).unwrap_or(manager),
+            live: &self.reader.get(manager).ok()??,
+            applied: &unknown,
+            next: &unknown,
+            may_hold_secrets: false,
+            sync_status: None,
+            is_next_compared: false,
+            history: &self.history,
+            is_autoscaled: false,
+        })
+    }
+}

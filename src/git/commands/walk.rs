@@ -1,0 +1,215 @@
+//! Visits every object that may have a hand edit. Only metadata is listed, and only suspects are read whole.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::hash::{BuildHasher, RandomState};
+
+use super::survey::Survey;
+use crate::cluster::walk::{ClusterWalk, Page};
+use crate::git::cluster_reader::{ClusterReader, READS_AT_ONCE};
+use crate::git::compare::suspects::{Glance, glance};
+use crate::git::compare::{self, Drift};
+use crate::git::release::Release;
+use crate::gitops::ownership::Role;
+use crate::gitops::{self, HELM_RELEASE};
+use crate::k8s::object::ObjectRef;
+
+const UNVERIFIED: &str = "a removed field would not show, because what its manager applied is not known without --repo or --fetch";
+
+/// What the metadata shows of one manager's members.
+#[derive(Default)]
+struct Members {
+    suspects: BTreeSet<ObjectRef>,
+    /// How many are not worth reading, since there is nothing to compare them with.
+    unverified: usize,
+    /// Any that exists.
+    sample: Option<ObjectRef>,
+}
+
+/// The objects that exist. Their hashes take far less memory than their names.
+#[derive(Default)]
+struct Seen {
+    hasher: RandomState,
+    hashes: HashSet<u64>,
+}
+
+impl Seen {
+    fn has(&self, object: &ObjectRef) -> bool {
+        self.hashes.contains(&self.hasher.hash_one(object))
+    }
+}
+
+impl Survey<'_> {
+    /// Calls `each` for every member that differs, in `namespace` or else in all. Returns their managers.
+    pub(crate) fn walk(
+        &mut self,
+        namespace: Option<&str>,
+        mut each: impl FnMut(Drift) -> anyhow::Result<()>,
+    ) -> anyhow::Result<BTreeSet<ObjectRef>> {
+        let (runtime, cluster) = (self.reader.runtime.clone(), self.reader.cluster.clone());
+        let mut walk = runtime.block_on(ClusterWalk::begin(
+            &cluster,
+            &self.reader.cache().catalog,
+            namespace,
+        ))?;
+        let (mut managers, mut seen) = (BTreeMap::new(), Seen::default());
+        while let Some(page) = runtime.block_on(walk.next())? {
+            self.sort_page(&page, &mut managers, &mut seen);
+        }
+        self.coverage.add_gaps(walk.gaps);
+        let is_in_scope =
+            |object: &ObjectRef| namespace.is_none_or(|namespace| object.namespace == namespace);
+        let cache = self.reader.cache();
+        for manager in cache.index.managers() {
+            let is_here = |member: &ObjectRef| {
+                cache
+                    .index
+                    .recorders(member)
+                    .any(|(lister, _)| lister.reference == manager.reference)
+            };
+            let missing = cache.members_of(manager).filter(|(member, role)| {
+                *role == Role::InGit && is_in_scope(member) && !seen.has(member) && is_here(member)
+            });
+            for (member, _) in missing {
+                managers
+                    .entry(manager.reference.clone())
+                    .or_default()
+                    .suspects
+                    .insert(member);
+            }
+        }
+        let names = managers.keys().cloned().collect();
+        for (manager, mut members) in managers {
+            let has_manifests = self.repositories.are_given() || manager.is(HELM_RELEASE);
+            if members.suspects.is_empty() && members.unverified == 0 && !has_manifests {
+                continue;
+            }
+            let sample = members
+                .sample
+                .as_ref()
+                .filter(|_| has_manifests)
+                .and_then(|member| self.reader.get(member).ok()?);
+            let release = self.open_release(&manager, sample.as_ref());
+            let applied = release
+                .applied_members(self.context())
+                .into_iter()
+                .flatten();
+            members.suspects.extend(
+                applied.filter(|member| {
+                    is_in_scope(member) && !seen.has(member) && !release.is_readable
+                }),
+            );
+            let differing = release
+                .sync_status
+                .iter()
+                .flat_map(|status| &status.differing);
+            members.suspects.extend(
+                differing
+                    .filter(|member| is_in_scope(member) && seen.has(member))
+                    .cloned(),
+            );
+            if !release.is_comparing(self.reader.cache()) {
+                self.coverage.add_uncompared(UNVERIFIED, members.unverified);
+            }
+            self.compare_all(&release, &Vec::from_iter(members.suspects), &mut each)?;
+        }
+        Ok(names)
+    }
+
+    /// It adds the suspended managers that lie in the namespace, or have a member there.
+    pub(crate) fn walk_with_suspensions(
+        &mut self,
+        namespace: Option<&str>,
+        mut each: impl FnMut(Drift) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut edited = BTreeMap::new();
+        let mut managers = self.walk(namespace, |drift| {
+            edited.extend(
+                gitops::kind_of(&drift.object).map(|_| (drift.object.clone(), drift.clone())),
+            );
+            each(drift)
+        })?;
+        let all = self
+            .reader
+            .cache()
+            .index
+            .managers()
+            .map(|manager| &manager.reference);
+        managers.extend(
+            all.filter(|manager| namespace.is_none_or(|namespace| manager.namespace == namespace))
+                .cloned(),
+        );
+        let suspension = |manager| {
+            edited.get(manager).map_or_else(
+                || self.suspension(manager),
+                |drift| self.suspension_beside(drift),
+            )
+        };
+        managers.iter().filter_map(suspension).try_for_each(each)
+    }
+
+    fn compare_all(
+        &mut self,
+        release: &Release,
+        members: &[ObjectRef],
+        each: &mut impl FnMut(Drift) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        for batch in members.chunks(4 * READS_AT_ONCE) {
+            for (member, live) in batch.iter().zip(self.reader.get_many(batch)) {
+                match live.map(|live| self.compare(release, member, live)) {
+                    Ok(drift) if drift.edits.is_empty() && drift.others.is_empty() => {}
+                    Ok(drift) => each(drift)?,
+                    Err(error) => self.coverage.add_error(format!(
+                        "{member}, a member of {}, could not be read: {error}",
+                        release.manager
+                    )),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn sort_page(
+        &mut self,
+        page: &Page,
+        managers: &mut BTreeMap<ObjectRef, Members>,
+        seen: &mut Seen,
+    ) {
+        let ClusterReader {
+            runtime,
+            loaded,
+            snapshot,
+            ..
+        } = &mut self.reader;
+        let (mut subjects, mut items) = (Vec::new(), Vec::new());
+        for (object, metadata) in page.objects() {
+            seen.hashes.insert(seen.hasher.hash_one(&object));
+            let is_listed = snapshot.cache.index.recorders(&object).next().is_some();
+            let subject = gitops::subject(object, metadata, &loaded.settings);
+            if is_listed || !subject.claims.is_empty() {
+                subjects.push(subject);
+                items.push(metadata);
+            }
+        }
+        for (answer, metadata) in runtime
+            .block_on(snapshot.answers(&subjects))
+            .iter()
+            .zip(items)
+        {
+            let (object, Some(manager)) = (&answer.subject, compare::manager_of(answer)) else {
+                continue;
+            };
+            let members = managers.entry(manager.clone()).or_default();
+            members.sample.get_or_insert_with(|| object.clone());
+            let field_manager =
+                gitops::kind_of(manager).map_or("", gitops::ManagerKind::field_manager);
+            let has_manifest = self.repositories.are_given() || manager.is(HELM_RELEASE);
+            match glance(object, metadata, field_manager, &loaded.policy.actors.tools) {
+                Glance::Unchanged if !self.history.has(object) => {}
+                Glance::Unverified if !has_manifest && !self.history.has(object) => {
+                    members.unverified += 1;
+                }
+                _ => drop(members.suspects.insert(object.clone())),
+            }
+        }
+    }
+}

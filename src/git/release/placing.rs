@@ -1,0 +1,297 @@
+//! Finds the change that yields a field: it renders one proposal after another, and keeps the first that is proven.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::target::{Outcome, Side, Target};
+use crate::fields::unknown::Unknown;
+use crate::git::place::chart::Setting;
+use crate::git::place::document::{SourceDocument, source_documents};
+use crate::git::place::proof::{Order, Wanted};
+use crate::git::place::{self, Edits, Files, Goal, deletion, manifests, tracing};
+use crate::git::rendering::Rendering;
+use crate::gitops::source_settings::{Build, Helm, Values};
+use crate::k8s::object::SECRET;
+
+/// How many of the other fields that a change would alter are named.
+const MAX_NAMED: usize = 3;
+
+/// The search for one field.
+struct Search<'s, 'a> {
+    target: &'s Target<'a>,
+    wanted: &'s Wanted<'s>,
+    all: &'s [Wanted<'s>],
+    /// The other fields that the closest miss would have changed.
+    closest: Option<BTreeSet<String>>,
+    /// The chart's values that yield the field, if it was only their place that was lacking.
+    setting: Option<String>,
+}
+
+/// Charts put a checksum of a ConfigMap on their pods, so that these restart when it changes.
+pub(crate) fn is_checksum(difference: &str) -> bool {
+    let label = difference.split(" of ").next().unwrap_or_default();
+    label
+        .split_once("metadata.annotations")
+        .is_some_and(|(_, key)| key.to_lowercase().contains("checksum"))
+}
+
+/// Argo CD and Flux both read `$$` as one `$`, where they substitute at all.
+fn double_dollars(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = text.replace('$', "$$"),
+        Value::Array(items) => items.iter_mut().for_each(double_dollars),
+        Value::Object(fields) => fields.values_mut().for_each(double_dollars),
+        _ => {}
+    }
+}
+
+impl Target<'_> {
+    /// Keeps the change that yields `wanted`, or fails with the cause. `all` may change along with it.
+    pub(crate) fn place(&mut self, wanted: &Wanted<'_>, all: &[Wanted<'_>]) -> Result<(), String> {
+        if !self.outcome.rendering.has(wanted) {
+            self.outcome = Search {
+                target: self,
+                wanted,
+                all,
+                closest: None,
+                setting: None,
+            }
+            .run()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn rendering(&self) -> Rc<Rendering> {
+        Rc::clone(&self.outcome.rendering)
+    }
+}
+
+impl Search<'_, '_> {
+    fn run(&mut self) -> Result<Outcome, String> {
+        let Self { target, wanted, .. } = *self;
+        let rendering = &target.outcome.rendering;
+        if wanted.object.is(SECRET) {
+            return Err("backport never writes to a Secret".into());
+        } else if rendering.is_encrypted(wanted.object) {
+            return Err("Git has this object encrypted; change it with sops".into());
+        }
+        let rendered = rendering
+            .get(wanted.object)
+            .ok_or_else(|| format!("the checkout does not render it for {}", target.manager))?;
+        if let Some(unknown) = wanted
+            .field
+            .get(rendered)
+            .filter(|value| value.is_string())
+            .and_then(Unknown::in_value)
+        {
+            return Err(unknown.cause().into());
+        }
+        let goal = Goal {
+            object: wanted.object,
+            fields: std::slice::from_ref(wanted.field),
+            wanted: wanted.live,
+            rendered,
+        };
+        let files = [Side::Manager, Side::Definer].map(|side| target.own_files(side));
+        let mut found = self.reach(&goal, &files);
+        if found.is_none()
+            && wanted
+                .field
+                .get(wanted.live)
+                .is_some_and(|value| value.to_string().contains('$'))
+        {
+            let mut escaped = wanted.live.clone();
+            let mut value = wanted.field.get(wanted.live).cloned();
+            value.iter_mut().for_each(double_dollars);
+            wanted.field.set(&mut escaped, value, wanted.live);
+            found = self.reach(
+                &Goal {
+                    wanted: &escaped,
+                    ..goal
+                },
+                &files,
+            );
+        }
+        found.ok_or_else(|| self.cause(&goal, &files[0]))
+    }
+
+    fn reach(&mut self, goal: &Goal<'_>, [own, definers]: &[Files; 2]) -> Option<Outcome> {
+        let target = self.target;
+        let charts: Vec<_> = target.charts().collect();
+        let order = if charts.is_empty() {
+            Order::AsLive
+        } else {
+            Order::Any
+        };
+        let overlay = target.overlay(Side::Manager);
+        let propose = if self.wanted.is_deletion() {
+            deletion::proposals
+        } else {
+            place::proposals
+        };
+        // A value that the manager itself gives wins over its files, so there a change of the files proves nothing.
+        self.first_proven(Side::Manager, propose(own, overlay.as_deref(), goal), order)
+            .or_else(|| {
+                self.first_proven(
+                    Side::Definer,
+                    tracing::proposals(definers, &source_documents(definers), goal),
+                    order,
+                )
+            })
+            .or_else(|| {
+                charts
+                    .iter()
+                    .find_map(|(at, helm)| self.in_values(*at, helm, goal, [own, definers]))
+            })
+    }
+
+    fn cause(&self, goal: &Goal<'_>, own: &Files) -> String {
+        let manager = self.target.manager;
+        let is_packaged = self
+            .target
+            .charts()
+            .any(|(_, helm)| helm.is_packaged_by_version);
+        if let Some(obstacle) = &self.target.obstacle {
+            format!("no commit here would reach {manager}: {obstacle}")
+        } else if let (Some(setting), true) = (&self.setting, is_packaged) {
+            format!(
+                "the value {setting} yields it, but Flux reads the chart's files again only for a new chart version, and {manager} is not defined in a file of its own in this checkout"
+            )
+        } else if let Some(setting) = &self.setting {
+            format!(
+                "the value {setting} yields it, but {manager} has no values file of its own, and is not defined in a file of its own in this checkout"
+            )
+        } else if let Some(others) = &self.closest {
+            let named: Vec<_> = others.iter().take(MAX_NAMED).map(String::as_str).collect();
+            let more = if others.len() > MAX_NAMED {
+                ", and more"
+            } else {
+                ""
+            };
+            format!(
+                "the change that yields it would also change {}{more}",
+                named.join(", ")
+            )
+        } else if let Some(file) = manifests::variable_in(&source_documents(own), goal) {
+            format!(
+                "{file} takes it from a variable, which is not set in a file that is {manager}'s alone"
+            )
+        } else if self.target.charts().next().is_some() {
+            "no value of the chart was found that yields it".into()
+        } else if own.is_empty() {
+            format!("the files of {manager} are shared with another overlay or manager")
+        } else {
+            format!(
+                "no change to the files that are {manager}'s alone yields it; a shared base, or a setting of the manager, may give the value"
+            )
+        }
+    }
+
+    fn passes(&mut self, after: &Rendering, order: Order) -> bool {
+        if !after.has(self.wanted) {
+            return false;
+        }
+        let mut others = self
+            .target
+            .outcome
+            .rendering
+            .other_differences(after, self.all, order);
+        others.retain(|difference| !is_checksum(difference));
+        let is_clean = others.is_empty();
+        if !is_clean
+            && self
+                .closest
+                .as_ref()
+                .is_none_or(|closest| others.len() < closest.len())
+        {
+            self.closest = Some(others);
+        }
+        is_clean
+    }
+
+    fn first_proven(&mut self, side: Side, proposals: Vec<Edits>, order: Order) -> Option<Outcome> {
+        let target = self.target;
+        let mut outcomes = proposals
+            .into_iter()
+            .filter_map(|edits| target.try_edits(side, edits));
+        outcomes.find(|outcome| self.passes(&outcome.rendering, order))
+    }
+
+    /// Finds the chart's value first, and then a place for it.
+    fn in_values(
+        &mut self,
+        position: usize,
+        helm: &Helm,
+        goal: &Goal<'_>,
+        [own, definers]: [&Files; 2],
+    ) -> Option<Outcome> {
+        let (context, setup) = (self.target.context, &self.target.outcome.setup);
+        let guesses = context
+            .renderer
+            .chart_values(&setup.tree, helm)
+            .ok()?
+            .guesses(goal);
+        let setting = guesses.into_iter().find(|setting| {
+            let (mut trial, mut helm) = (setup.clone(), helm.clone());
+            helm.values.push(Values::Inline(setting.values.clone()));
+            trial.settings.builds[position] = Build::Helm(Box::new(helm));
+            trial
+                .render(context)
+                .is_ok_and(|after| self.passes(&after, Order::Any))
+        })?;
+        self.setting = Some(setting.names());
+        let in_values_files = |files| {
+            let homes = source_documents(files)
+                .into_iter()
+                .filter(SourceDocument::may_hold_values);
+            let proposals = homes.flat_map(|home| {
+                [false, true]
+                    .map(|keeps_null| home.propose(|values| setting.apply_to(values, keeps_null)))
+            });
+            let mut proposals: Vec<_> = proposals.flatten().collect();
+            proposals.dedup();
+            proposals
+        };
+        self.first_proven(Side::Manager, in_values_files(own), Order::Any)
+            .or_else(|| self.first_proven(Side::Definer, in_values_files(definers), Order::Any))
+            .or_else(|| {
+                self.first_proven(
+                    Side::Definer,
+                    self.in_the_manager(helm, &setting, definers)?,
+                    Order::Any,
+                )
+            })
+    }
+
+    /// The manager's own values are one more field of a manifest, which its definer renders.
+    fn in_the_manager(&self, helm: &Helm, setting: &Setting, files: &Files) -> Option<Vec<Edits>> {
+        let target = self.target;
+        let rendered = target.outcome.definitions.as_ref()?.get(target.manager)?;
+        let mut values = helm.inline.get(rendered).cloned().unwrap_or_default();
+        setting.apply_to(&mut values, false);
+        let fields: Vec<_> = setting
+            .fields
+            .iter()
+            .map(|field| helm.inline.join(field))
+            .collect();
+        // The definer may substitute variables in it.
+        let mut escaped = values.clone();
+        double_dollars(&mut escaped);
+        let mut forms = vec![values, escaped];
+        forms.dedup();
+        let proposals = |values| {
+            let mut wanted = rendered.clone();
+            helm.inline.set(&mut wanted, Some(values), &Value::Null);
+            let goal = Goal {
+                object: target.manager,
+                fields: &fields,
+                wanted: &wanted,
+                rendered,
+            };
+            place::proposals(files, target.overlay(Side::Definer).as_deref(), &goal)
+        };
+        Some(forms.into_iter().flat_map(proposals).collect())
+    }
+}
