@@ -30,7 +30,10 @@ fn measure(count: usize) -> f64 {
         |number| dataset::application(number, [("", "ConfigMap", "web".to_owned())].into_iter());
     for number in 0..count {
         let (name, mut manifest) = (dataset::name(number), child(number));
-        json_patch::merge(&mut manifest, &json!({"status": null}));
+        json_patch::merge(
+            &mut manifest,
+            &json!({"status": null, "metadata": {"namespace": "argocd"}}),
+        );
         plane.sandbox.write(
             &format!("work/apps/{}/{name}.yaml", dataset::name(count)),
             &manifest.to_string(),

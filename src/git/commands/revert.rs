@@ -212,11 +212,16 @@ fn for_all(
 
 fn recreation(survey: &Survey<'_>, drift: &Drift) -> Option<Write> {
     let reader = &survey.reader;
-    let manager = reader.cache().index.get(&drift.manager)?;
-    let mut models = reader
+    let listed = reader
         .cache()
-        .members_of(manager)
-        .filter_map(|(member, _)| reader.get(&member).ok()?);
+        .index
+        .get(&drift.manager)
+        .into_iter()
+        .flat_map(|manager| reader.cache().members_of(manager));
+    let members = listed
+        .map(|(member, _)| member)
+        .chain(survey.samples.get(&drift.manager).cloned());
+    let mut models = members.filter_map(|member| reader.get(&member).ok()?);
     let (manifest, is_server_side) =
         models.find_map(|model| restore::recreation(drift, &model, &reader.loaded.settings))?;
     Unknown::in_value(&manifest)

@@ -1,5 +1,6 @@
 //! What `drift`, `backport` and `revert` share: a cluster as the caller sees it, the audit, and the repositories.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -44,6 +45,8 @@ pub(crate) struct Survey<'a> {
     pub repositories: Repositories,
     pub history: AuditHistory,
     pub coverage: SurveyCoverage,
+    /// One existing member of each manager whose list cannot be read.
+    pub(super) samples: HashMap<ObjectRef, ObjectRef>,
 }
 
 impl<'a> Survey<'a> {
@@ -96,6 +99,7 @@ impl<'a> Survey<'a> {
             repositories,
             history: AuditHistory::default(),
             coverage: SurveyCoverage::default(),
+            samples: HashMap::new(),
         };
         if !inputs.audit.is_empty() {
             survey.read_audit(inputs.audit)?;
@@ -195,6 +199,11 @@ impl<'a> Survey<'a> {
     pub(super) fn open_release(&mut self, manager: &ObjectRef, member: Option<&Value>) -> Release {
         self.renderer.forget_members();
         let release = Release::open(self.context(), manager, member);
+        self.samples.extend(
+            member
+                .filter(|_| !release.is_readable)
+                .map(|member| (manager.clone(), reference(member))),
+        );
         match &release.git {
             Some(Err(unrendered)) => self.coverage.add_unrendered(manager, unrendered),
             Some(Ok(git)) => {
