@@ -7,7 +7,7 @@ pub(crate) mod checkout;
 mod cluster_reader;
 pub(crate) mod commands;
 pub(crate) mod compare;
-mod place;
+pub(crate) mod place;
 mod release;
 mod render;
 mod rendering;

@@ -127,6 +127,9 @@ pub(crate) trait ManagerKind: Sync {
         None
     }
 
+    /// Adds what it adds to every manifest before it applies it, apart from its labels.
+    fn fill_in(&self, _manifest: &mut serde_json::Value) {}
+
     /// The account that it impersonates in its own namespace if the manager names none, without being configured to.
     fn default_account(&self) -> Option<&'static str> {
         None
@@ -188,6 +191,11 @@ pub(crate) fn field_managers() -> Vec<&'static str> {
 
 pub(crate) fn kind_of(object: &ObjectRef) -> Option<&'static dyn ManagerKind> {
     KINDS.iter().copied().find(|kind| object.is(kind.kind()))
+}
+
+/// The field manager under which `manager` applies its members. It is empty for an object that is no manager.
+pub(crate) fn field_manager_of(manager: &ObjectRef) -> &'static str {
+    kind_of(manager).map_or("", ManagerKind::field_manager)
 }
 
 pub(crate) fn read_manager(

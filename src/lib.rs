@@ -40,9 +40,11 @@ pub mod testing {
     pub use crate::audit::record::signing::SigningKey;
     pub use crate::audit::record::{Body, Component, Phase, Record};
     pub use crate::decision::actor::{Class, built_in_globs, classify};
+    pub use crate::git::place::text::rewrite as rewrite_yaml;
     pub use crate::gitops::manager_kinds;
     pub use crate::k8s::admission::{Response, User};
     pub use crate::k8s::json::hash::sha256;
+    pub use crate::k8s::manifest::documents as yaml_values;
     pub use crate::k8s::object::group_of;
     pub use crate::k8s::yaml::documents as yaml_documents;
     pub use crate::policy::{Policy, built_in_operations};

@@ -236,8 +236,7 @@ pub(crate) fn each_edit(
 
 impl Versions<'_> {
     fn writers(&self, policy: &Policy) -> FieldWriters {
-        let field_manager =
-            gitops::kind_of(self.manager).map_or("", gitops::ManagerKind::field_manager);
+        let field_manager = gitops::field_manager_of(self.manager);
         FieldWriters::of(
             Document::from_value(&self.live["metadata"]).root(),
             field_manager,

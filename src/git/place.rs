@@ -10,7 +10,7 @@ mod emit;
 pub(crate) mod kustomization;
 pub(crate) mod manifests;
 pub(crate) mod proof;
-mod text;
+pub(crate) mod text;
 pub(crate) mod tracing;
 
 use std::collections::BTreeMap;

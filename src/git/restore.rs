@@ -9,9 +9,9 @@ use crate::fields::managed::transfer::{Handback, handed_back};
 use crate::fields::managed::{self, Ownership};
 use crate::fields::unknown::Unknown;
 use crate::fields::writers::{HANDSOFF, Writer};
-use crate::gitops::{self, APPLICATION, Settings, stamps};
+use crate::gitops::{self, APPLICATION, Settings, field_manager_of, stamps};
 use crate::k8s::json::Document;
-use crate::k8s::object::{LAST_APPLIED, ObjectRef};
+use crate::k8s::object::LAST_APPLIED;
 
 pub(crate) struct Restoration<'a> {
     pub drift: &'a Drift,
@@ -21,10 +21,6 @@ pub(crate) struct Restoration<'a> {
     /// `None` if the autoscalers cannot be read.
     pub is_autoscaled: Option<bool>,
     pub settings: &'a Settings,
-}
-
-fn field_manager_of(manager: &ObjectRef) -> &'static str {
-    gitops::kind_of(manager).map_or("", gitops::ManagerKind::field_manager)
 }
 
 impl Restoration<'_> {
@@ -162,6 +158,7 @@ pub(crate) fn recreation(
     let metadata = Document::from_value(&model["metadata"]);
     let mut manifest = stamps::stamped(drift.applied.value()?, model, &drift.manager, settings)?;
     managed::entries_of(metadata.root(), &own).next()?;
+    gitops::kind_of(&drift.manager)?.fill_in(&mut manifest);
     if Declared::of_manager(metadata.root(), &own, &[]).is_some() {
         let text = format!("{manifest}\n");
         json_patch::merge(

@@ -3,6 +3,7 @@
 mod artifact;
 mod helm_release;
 mod kustomization;
+mod normal_form;
 mod operator;
 mod source;
 pub(crate) mod source_settings;

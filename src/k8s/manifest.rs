@@ -17,7 +17,7 @@ pub(crate) fn is_manifest_file(name: &str) -> bool {
 }
 
 /// The documents of a YAML or JSON text.
-pub(crate) fn documents(text: &str) -> Result<Vec<Value>, YamlError> {
+pub fn documents(text: &str) -> Result<Vec<Value>, YamlError> {
     let documents = yaml::manifest_documents::<JsonText>(text)?;
     Ok(documents.into_iter().map(JsonText::into_value).collect())
 }

@@ -289,7 +289,13 @@ fn a_developer_turns_a_denial_into_a_commit_and_reverts_without_an_unlock() {
     });
     plane.ok(
         TENANT,
-        "kubectl -n plain set env deploy/web -c web TRACE=on LEVEL=debug",
+        "kubectl -n plain set env deploy/web -c web TRACE=on",
+    );
+    // This client names no field manager, so its record has none.
+    let level = json!({"spec": {"template": {"spec": {"containers": [{"name": "web", "env": [{"name": "LEVEL", "value": "debug"}]}]}}}});
+    plane.ok(
+        TENANT,
+        &format!("kubectl -n plain patch deploy/web --field-manager '' -p '{level}'"),
     );
     plane.ok(TENANT, r#"kubectl -n plain patch deploy/web --type json -p '[{"op":"remove","path":"/spec/template/spec/containers/0/resources"}]'"#);
     plane.await_field(

@@ -1,6 +1,7 @@
 //! Writes checked changes into the working tree, and commits them.
 
 use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 
@@ -55,6 +56,32 @@ fn merge(saved: &str, old: &str, new: &str) -> anyhow::Result<Option<String>> {
         &["merge-file", "--stdout", "saved", "old", "new"],
     )
     .ok())
+}
+
+/// The files of some changes as they are in the working tree. `None` stands for no file.
+struct Backup(Vec<(PathBuf, Option<Vec<u8>>)>);
+
+impl Backup {
+    fn of(checkout: &Checkout, changes: &[FileChange]) -> Self {
+        let paths = changes
+            .iter()
+            .map(|change| checkout.root.join(&change.file));
+        Self(
+            paths
+                .map(|path| (path.clone(), std::fs::read(path).ok()))
+                .collect(),
+        )
+    }
+
+    /// One file's error does not keep the others from being put back.
+    fn put_back(&self) -> std::io::Result<()> {
+        let results: Vec<_> = self
+            .0
+            .iter()
+            .map(|(path, bytes)| save(path, bytes.as_deref()))
+            .collect();
+        results.into_iter().collect()
+    }
 }
 
 impl Checkout {
@@ -126,14 +153,11 @@ impl Checkout {
                 mixed.join(", ")
             );
         }
-        let mut written = Vec::new();
+        let backup = Backup::of(self, changes);
         for (path, bytes) in &prepared {
-            written.push((path, std::fs::read(path).ok()));
             if let Err(error) = save(path, bytes.as_deref()) {
-                for (path, earlier) in written {
-                    // The file that failed may fail again, and the others must still be put back.
-                    let _ = save(path, earlier.as_deref());
-                }
+                // The file that failed may fail again, and the first error says more.
+                let _ = backup.put_back();
                 return Err(error).with_context(|| path.display().to_string());
             }
         }
@@ -154,17 +178,12 @@ impl Checkout {
             .filter(|change| change.old.is_none())
             .map(|change| change.file.as_str())
             .collect();
-        let earlier: Vec<_> = files
-            .iter()
-            .map(|file| std::fs::read(self.root.join(file)).ok())
-            .collect();
+        let backup = Backup::of(self, changes);
         self.write(changes, true)?;
         let committed = on_files(&["add", "--intent-to-add"], &added)
             .and_then(|_| on_files(&["commit", "--quiet", "--message", message], &files));
         if let Err(error) = committed {
-            for (file, bytes) in files.iter().zip(earlier) {
-                save(&self.root.join(file), bytes.as_deref())?;
-            }
+            backup.put_back()?;
             if !added.is_empty() {
                 on_files(&["reset", "--quiet"], &added)?;
             }
@@ -176,7 +195,7 @@ impl Checkout {
     }
 }
 
-fn save(path: &std::path::Path, bytes: Option<&[u8]>) -> std::io::Result<()> {
+fn save(path: &Path, bytes: Option<&[u8]>) -> std::io::Result<()> {
     match bytes {
         Some(bytes) => std::fs::create_dir_all(path.parent().unwrap_or(path))
             .and_then(|()| std::fs::write(path, bytes)),

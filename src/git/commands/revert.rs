@@ -95,8 +95,7 @@ impl<'d> RevertPlan<'d> {
 
     pub(crate) fn carry_out(&self, survey: &Survey<'_>) -> anyhow::Result<()> {
         let (reader, drift) = (&survey.reader, self.drift);
-        let field_manager =
-            gitops::kind_of(&drift.manager).map_or("", gitops::ManagerKind::field_manager);
+        let field_manager = gitops::field_manager_of(&drift.manager);
         match self.write.as_ref().ok().context("it was refused")? {
             Write::Update(target) => {
                 let stored = self

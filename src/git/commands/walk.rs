@@ -200,8 +200,7 @@ impl Survey<'_> {
             };
             let members = managers.entry(manager.clone()).or_default();
             members.sample.get_or_insert_with(|| object.clone());
-            let field_manager =
-                gitops::kind_of(manager).map_or("", gitops::ManagerKind::field_manager);
+            let field_manager = gitops::field_manager_of(manager);
             let has_manifest = self.repositories.are_given() || manager.is(HELM_RELEASE);
             match glance(object, metadata, field_manager, &loaded.policy.actors.tools) {
                 Glance::Unchanged if !self.history.has(object) => {}

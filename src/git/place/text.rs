@@ -20,7 +20,7 @@ enum Step<'a> {
 }
 
 /// Returns `None` unless the new text reads as exactly `new`. It may not, if an anchor or a tag is in the way.
-pub(super) fn rewrite(text: &str, old: &Value, new: &Value) -> Option<String> {
+pub fn rewrite(text: &str, old: &Value, new: &Value) -> Option<String> {
     let is_crlf =
         text.contains("\r\n") && text.matches('\n').count() == text.matches("\r\n").count();
     let mut text = if is_crlf {

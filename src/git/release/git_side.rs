@@ -316,8 +316,7 @@ fn stages_by_time(
     next: &Setup,
     setup_at: impl Fn(&Tree) -> Result<Setup, String>,
 ) -> Result<Vec<Stage>, String> {
-    let field_manager =
-        gitops::kind_of(&release.manager).map_or("", gitops::ManagerKind::field_manager);
+    let field_manager = gitops::field_manager_of(&release.manager);
     let last_write = |member: &Value| {
         let metadata = Document::from_value(&member["metadata"]);
         managed::entries_of(metadata.root(), &[field_manager])

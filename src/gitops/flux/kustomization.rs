@@ -92,6 +92,10 @@ impl ManagerKind for Kustomization {
         ))
     }
 
+    fn fill_in(&self, manifest: &mut serde_json::Value) {
+        super::normal_form::fill_in(manifest);
+    }
+
     fn reaches_other_clusters(&self) -> bool {
         true
     }

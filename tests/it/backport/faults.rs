@@ -29,9 +29,14 @@ spec:
 
 const FILES: &[(&str, &str)] = &[
     ("apps/client/web.yaml", WEB),
+    (
+        "apps/client/secret.yaml",
+        "{apiVersion: v1, kind: Secret, metadata: {name: web}, data: {word: b2xk}}",
+    ),
     ("apps/server/web.yaml", WEB),
     ("apps/pinned/web.yaml", WEB),
     ("common/web.yaml", WEB),
+    ("elsewhere/web.yaml", WEB),
     ("apps/excluding/web.yaml", WEB),
     ("apps/excluding/dev/web.yaml", WEB),
     ("apps/sources/web.yaml", WEB),
@@ -77,14 +82,25 @@ stringData: {password: {{ randAlphaNum 12 | quote }} }
 ];
 
 /// Each line is `EXIT STATUS | TEXT IN THE OUTPUT | SCRIPT`. A text after `!` must be missing. In a script, `k` is kubectl and
-/// `h` is handsoff with the checkout, both in the namespace of the last `# NAMESPACE` line, and `pod` patches the pod's spec.
+/// `h` is handsoff with the checkout, both in the namespace of the last `# NAMESPACE` line, `pod` patches the pod's spec, and
+/// `admit` gives the tenant the role `edit` there.
 const ROWS: &str = r#"
 # client
 0 | No hand edit stands | h drift
 1 | not found | handsoff drift -n clinet
 1 | spec.replicas: open | k patch deploy/web --field-manager OpenAPI-Generator -p '{"spec":{"replicas":3}}' && handsoff drift -n client --fail-on open
 0 | Took out 1 edit | h revert deploy/web --yes
-0 | minter (1 field) | k annotate deploy/web --field-manager minter a=b && h drift && k annotate deploy/web a-
+0 | minter (1 field) | k annotate deploy/web --field-manager minter a=b && h drift
+1 | may have a hand edit | h revert deploy/web --yes
+0 | !has every edit | h backport deploy/web
+1 | annotations.a: open | echo 'actors: {tools: [minter]}' > tools.yaml && h drift --policy tools.yaml --fail-on open
+0 | "field": "metadata.annotations.a" | h revert deploy/web --policy tools.yaml --yes -o json
+0 | "file": "apps/client/web.yaml" | pod '"op":"add","path":"~/livenessProbe","value":{"tcpSocket":{"port":1},"periodSeconds":3}' && h backport deploy/web --dry-run -o json
+0 | !tcpSocket | h backport deploy/web --dry-run --field spec.replicas 2>/dev/null; h revert deploy/web --yes --field spec.template >/dev/null && k get deploy/web -o jsonpath={.spec}
+1 | checkout is unchanged | k set env deploy/web A=1 && printf '#!/bin/sh\nexit 1' > work/.git/hooks/pre-commit && chmod +x work/.git/hooks/pre-commit && h backport deploy/web --commit
+0 | Took out 1 edit | rm work/.git/hooks/pre-commit && git -C work diff --exit-code && h revert deploy/web --yes
+1 | message is withheld | k patch secret/web -p '{"stringData":{"word":"CANARY"}}' && k patch secret/web --field-manager sealing-controller -p '{"immutable":true}' && h revert secret/web --yes
+0 | gone | k delete secret/web && h revert secret/web --yes && echo gone
 1 | runAsUser: open | pod '"op":"remove","path":"~/securityContext/runAsUser"' && h drift --fail-on open
 0 | "runAsUser":0 | h revert deploy/web --yes && k get deploy/web -o jsonpath={.spec}
 1 | open | pod '"op":"remove","path":"~/ports/1"' && h drift --fail-on open
@@ -122,13 +138,20 @@ const ROWS: &str = r#"
 1 | no new commit changes | k set env deploy/web A=1 && h backport deploy/web
 # shared
 1 | shared with another | k set env deploy/web A=1 && h backport deploy/web
+1 | shared with another | admit && h backport deploy/web --as tenant@example.com
+# unlisted
+1 | --path | admit && k set env deploy/web A=1 && h backport deploy/web --as tenant@example.com
+1 | cannot render | h backport deploy/web --as tenant@example.com --path apps/parameters/none
+0 | +++ b/elsewhere/web.yaml | h backport deploy/web --as tenant@example.com --path elsewhere --dry-run
 # excluding
 0 | !dev/ | k set env deploy/web A=1 && h backport deploy/web --dry-run
 # sources
 1 | in another repository | k set env deploy/web A=1 && h backport deploy/web
 # parameters
 0 | shop/web:3 | k set image deploy/web web=shop/web:9 && h revert deploy/web --yes >/dev/null && k get deploy/web -o wide
+0 | +++ b/apps/parameters/.argocd-source | k set image deploy/web web=shop/web:9 && h backport deploy/web --dry-run
 # overlay
+0 | +# saved meanwhile | mkdir slow && printf '#!/bin/sh\ngrep -q meanwhile $0.done || (echo meanwhile > $0.done; sed -i "1i # saved meanwhile" %s)\nexec %s "$@"' $PWD/work/apps/overlay/web.yaml $(command -v kustomize) > slow/kustomize && chmod +x slow/* && k set env deploy/web A=1 && PATH=$PWD/slow:$PATH h backport deploy/web >/dev/null && git -C work diff && git -C work diff | grep -q 'name: A' && git -C work checkout -q . && h revert deploy/web --yes
 0 | shop/web:5 | k set image deploy/web web=shop/web:9 && h revert deploy/web --yes >/dev/null && k get deploy/web -o wide
 1 | spec.replicas: open | k scale deploy/web --replicas 0 && h drift --fail-on open
 1 | kustomize failed | mkdir bin tmp && printf '#!/bin/sh\nexit 1' > bin/kustomize && chmod +x bin/* && PATH=$PWD/bin:$PATH h drift
@@ -267,6 +290,10 @@ fn each_known_pitfall_ends_in_the_right_value_or_a_refusal() {
     sync(&plane, &argo, "root");
     // As Image Updater does it.
     plane.ok(CONTROLLER, r#"kubectl -n argocd patch application/overlay --field-manager argocd-image-updater --type merge -p '{"spec":{"source":{"kustomize":{"images":["shop/web:5"]}}}}'"#);
+    // Nothing in the repository defines this one.
+    let unlisted = application("unlisted", json!({"path": "elsewhere"}));
+    plane.apply(CONTROLLER, &unlisted.to_string());
+    let applications = [&applications[..], &[unlisted]].concat();
     for application in &applications {
         let operation = json!({"operation": {"sync": {"syncOptions": application["spec"]["syncPolicy"]["syncOptions"]}}});
         plane.ok(
@@ -298,6 +325,7 @@ pub fn check_rows(plane: &Plane, rows: &str) {
         };
         let functions = format!(
             r#"k() {{ kubectl -n {namespace} "$@"; }}; h() {{ handsoff "$@" -n {namespace} --repo work; }}
+            admit() {{ for role in edit view; do k create rolebinding $role --clusterrole system:aggregate-to-$role --user {TENANT}; done; }}
             pod() {{ k patch deploy/web --type json -p "[{{${{1/\~//spec/template/spec/containers/0}}}}]"; }}"#
         );
         let output = plane.sh(DEV, &format!("{functions}; {script}"));
