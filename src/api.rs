@@ -3,3 +3,4 @@
 pub(crate) mod crd;
 pub(crate) mod pause;
 pub(crate) mod unlock;
+pub(crate) mod writes;

@@ -86,16 +86,16 @@ pub enum Reason {
     Error,
     /// No manager has the object, in a namespace where Git should have everything.
     Unmanaged,
+    /// A sync of an Application that is paused for an incident.
+    PausedSync,
 }
-
 impl Reason {
     pub fn verdict(self, verdicts: &Verdicts) -> Verdict {
         match self {
             Self::MemberList
             | Self::ContainsManaged
             | Self::LowersMode
-            | Self::ForeignSync
-            | Self::Managed
+            | Self::ForeignSync | Self::PausedSync | Self::Managed
             // The rule that names the namespace may lower this.
             | Self::Unmanaged => Verdict::Deny,
             Self::ForgedClaim | Self::OptedOut | Self::Unlocked => Verdict::Warn,
@@ -162,6 +162,12 @@ pub struct Decision {
 }
 
 impl Decision {
+    fn is_unlocked_without_a_pause(&self) -> bool {
+        self.unlock
+            .as_ref()
+            .is_some_and(|unlocked| !unlocked.unlock.wants_pause())
+    }
+
     pub fn action(&self) -> Verdict {
         self.mode.cap(self.verdict)
     }

@@ -206,7 +206,7 @@ pub(crate) fn read_manager(
     let metadata = object.get("metadata");
     let (list, mut profile) = kind.read(object, settings);
     profile.origin = origin_file(metadata);
-    profile.has_pause_mark = metadata.get("annotations").get(PAUSE_MARK).is_present();
+    profile.pause_mark = pause::mark::Mark::in_metadata(metadata);
     let mut reference = kind.kind().named(
         &metadata.get("namespace").text(),
         &metadata.get("name").text(),

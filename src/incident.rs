@@ -1,12 +1,15 @@
 //! An incident from its unlock to its end: who may write its resources, which pauses hold, and when they can end.
 
 pub(crate) mod admission;
+pub(crate) mod changes;
 pub(crate) mod commands;
 pub(crate) mod controller;
 mod pause_state;
+mod reach;
 pub(crate) mod sync_evidence;
 #[cfg(test)]
 mod tests;
+pub(crate) mod verdict;
 
 use std::collections::BTreeMap;
 
@@ -30,18 +33,8 @@ pub(crate) fn covered_members(
             .collect(),
         Coverage::Namespace(name) => index.managers_around(Area::Namespace(name)).collect(),
         Coverage::Object(named) => {
-            let is_its_kind = |group: &str, kind: &str| {
-                named.is(&ObjectRef::new(group, kind, &named.namespace, &named.name))
-            };
-            let kinds = cache
-                .catalog
-                .kinds
-                .iter()
-                .filter(|api| is_its_kind(&api.group, &api.kind));
-            let objects = kinds
-                .map(|api| ObjectRef::new(&api.group, &api.kind, &named.namespace, &named.name));
             let mut covered = BTreeMap::new();
-            for object in objects {
+            for object in named.among(&cache.catalog) {
                 for (manager, _) in index.recorders(&object) {
                     covered.insert(manager.reference.clone(), vec![object.clone()]);
                 }

@@ -28,8 +28,9 @@ use self::body_limits::{BodyError, BodyLimits};
 use self::budget::TimeBudget;
 use self::metrics::Metrics;
 use self::replica::events::Events;
+use self::replica::write_notes::WriteNotes;
 use self::shutdown::Outliving;
-use crate::api::unlock;
+use crate::api::unlock::Resource;
 use crate::audit::journal::Journal;
 use crate::audit::record::Body;
 use crate::audit::record::coalesce::Coalescer;
@@ -37,6 +38,7 @@ use crate::audit::record::seal::KeyRing;
 use crate::cluster::lookups::LiveLookups;
 use crate::decision::actor::{self, Class};
 use crate::gitops::KINDS;
+use crate::gitops::flux::GIT_SOURCES;
 use crate::k8s::admission::{Operation, Request, Response, ReviewError};
 use crate::runtime::tasks::Tasks;
 use crate::watches::policy::PolicyFile;
@@ -52,6 +54,7 @@ pub(crate) struct Webhook {
     pub metrics: Metrics,
     pub body_limits: BodyLimits,
     pub events: Events,
+    pub write_notes: WriteNotes,
     pub coalescer: Arc<Mutex<Coalescer>>,
     pub ring: Arc<ArcSwapOption<KeyRing>>,
     pub actor_hints: Arc<Mutex<ActorHints>>,
@@ -162,15 +165,18 @@ impl Webhook {
     }
 
     /// The controller's writes to managers are limited by an admission policy, and recorded through its pauses. The
-    /// rules on unlocks hold for everybody, or a manager could apply an unlock that says it was approved.
+    /// rules on unlocks hold for everybody, or a manager could apply an unlock that says it was approved. Deleting a pause
+    /// resumes its managers, so that is recorded even when the garbage collector does it.
     fn passes(&self, request: &Request<'_>, is_from_kubectl: bool) -> bool {
-        if request.kind.group == unlock::GROUP && request.operation != Operation::Delete {
+        let own = Resource::of(&request.kind.group, &request.kind.kind);
+        if own.is_some_and(|own| own == Resource::Pause || request.operation != Operation::Delete) {
             return false;
         }
         let is_of_a_manager = || {
-            KINDS
-                .iter()
-                .any(|kind| kind.kind().group == request.kind.group)
+            request.kind.group == GIT_SOURCES.kind.group
+                || KINDS
+                    .iter()
+                    .any(|kind| kind.kind().group == request.kind.group)
         };
         (request.user_info.username == self.controller && is_of_a_manager())
             || self.classify(request, is_from_kubectl).passes()

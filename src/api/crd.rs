@@ -151,6 +151,7 @@ fn spec_schema(resource: Resource) -> serde_json::Result<JSONSchemaProps> {
                 "__namespace__",
                 "manager",
                 "pause",
+                "pauseBeyondNamespace",
                 "grantedBy",
                 "baseline",
             ];

@@ -7,16 +7,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::unlock::{Coverage, Resource, Spec, Unlock, kind_in};
+use super::writes::NotedWrites;
 use crate::k8s::json::Node;
+use crate::k8s::json::hash::sha256;
 use crate::k8s::object::ObjectRef;
+use crate::text::shortened;
 
 /// Keeps managers from undoing the edits that were made under an unlock. Deleting it resumes them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct PauseSpec {
     pub unlock: Origin,
-    /// Raising this number has the controller look again at whether Git has the edits.
+    /// Changing this number has the controller look again at whether Git has the edits.
     #[serde(default)]
-    pub check: u32,
+    pub check: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume: Option<Resume>,
 }
@@ -40,7 +43,7 @@ pub(crate) struct Resume {
     /// Whoever writes this.
     pub by: String,
     pub outcome: Outcome,
-    /// For `in-git`, the commit that has the edits. The managers stay paused until they have fetched it.
+    /// The commit that was compared with. The managers stay paused until they have fetched it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern("^[0-9a-f]{40,64}$"))]
     pub revision: Option<String>,
@@ -54,8 +57,10 @@ pub(crate) struct Resume {
 pub enum Outcome {
     Reverted,
     InGit,
+    Superseded,
     Unknown,
     Forced,
+    Undone,
     Open,
 }
 
@@ -97,11 +102,94 @@ pub(crate) struct PauseStatus {
     pub since: Timestamp,
     pub message: String,
     /// The `spec.check` that the phase answers.
-    pub checked: u32,
+    pub checked: u64,
+    /// Set while the managers are asked to read Git again.
+    pub refresh: Option<Refresh>,
+    /// What the managers had fetched at each refresh, the latest first.
+    pub commits: Vec<FetchedCommit>,
+    pub frozen: Frozen,
+    /// What the marks on the managers say, in case somebody removes one.
+    pub held: Vec<HeldField>,
+    pub has_ended_a_sync: bool,
+    /// The last sync that ran although the managers were paused.
+    pub stray_sync: Option<StraySync>,
+    /// What Argo CD was comparing with when the pause began to hold.
+    pub began_at: Option<String>,
     /// What Argo CD was comparing with when it last found a covered object different.
     pub differed_from: Option<String>,
     pub outcome: Option<Outcome>,
     pub revision: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Refresh {
+    pub since: Timestamp,
+    /// The `spec.check` that it will answer.
+    pub check: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FetchedCommit {
+    /// See [`manager_digest`].
+    pub manager: String,
+    pub commit: String,
+}
+
+/// Stands for a manager whose name the reader knows already, from a member's metadata. That may lack its namespace.
+pub(crate) fn manager_digest(manager: &ObjectRef) -> String {
+    sha256(format!("{}/{}", manager.kind, manager.name).as_bytes())[..16].into()
+}
+
+/// What a pause stops beside the deployments to its own namespace.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Frozen {
+    pub namespaces: Vec<String>,
+    pub has_parent: bool,
+}
+
+impl Frozen {
+    /// From the status of a request or of a pause.
+    pub(crate) fn of(object: Node<'_>) -> Self {
+        serde_json::from_str(object.at("status.frozen").raw()).unwrap_or_default()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.namespaces.is_empty() && !self.has_parent
+    }
+}
+
+impl std::fmt::Display for Frozen {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const MAX_LIST_BYTES: usize = 300;
+        let names = shortened(&self.namespaces.join(", "), MAX_LIST_BYTES);
+        match (self.has_parent, self.namespaces.is_empty()) {
+            (true, true) => write!(formatter, "the manager's parent"),
+            (true, false) => write!(
+                formatter,
+                "the manager's parent, and what is deployed to {names}"
+            ),
+            (false, _) => write!(formatter, "what the manager deploys to {names}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct HeldField {
+    /// Of the object that has the field, and of the Application that a window is for.
+    pub digest: String,
+    #[serde(default)]
+    pub was: serde_json::Value,
+    pub is_declared: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StraySync {
+    pub time: Timestamp,
+    /// Otherwise Git has changed meanwhile, and may have had the edits.
+    pub has_undone: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -111,6 +199,8 @@ pub(crate) struct Pause {
     pub version: String,
     pub spec: PauseSpec,
     pub status: PauseStatus,
+    pub writes: NotedWrites,
+    pub is_deleted: bool,
 }
 
 impl Pause {
@@ -120,7 +210,8 @@ impl Pause {
         let mut status: PauseStatus =
             serde_json::from_str(object.get("status").raw()).unwrap_or_default();
         // A finalizer must not keep a manager paused after somebody has deleted the pause.
-        if metadata.get("deletionTimestamp").is_present() {
+        let is_deleted = metadata.get("deletionTimestamp").is_present();
+        if is_deleted {
             status.phase = Phase::Ended;
         }
         Some(Self {
@@ -129,15 +220,34 @@ impl Pause {
                 .named(&home, &metadata.get("name").text()),
             uid: metadata.get("uid").to_text(),
             version: metadata.get("resourceVersion").to_text(),
-            spec: serde_json::from_str(object.get("spec").raw()).ok()?,
+            spec: PauseSpec {
+                unlock: serde_json::from_str(object.at("spec.unlock").raw()).ok()?,
+                // People write these two. A pause that could not be read would look deleted, and its managers would resume.
+                check: object.at("spec.check").raw().parse().unwrap_or_default(),
+                resume: serde_json::from_str(object.at("spec.resume").raw()).ok(),
+            },
             status,
+            writes: NotedWrites::of(object),
+            is_deleted,
         })
     }
 
     /// An unlock's name can be used again while the pause of an earlier one lasts.
-    pub(crate) fn name_for(unlock: &Unlock) -> String {
-        let name = format!("{:.200}", unlock.reference.name);
-        format!("{}-{:.8}", name.trim_end_matches(['.', '-']), unlock.uid)
+    pub(crate) fn reference_for(unlock: &Unlock) -> ObjectRef {
+        let namespace = &unlock.reference.namespace;
+        Resource::Pause
+            .kind_in(namespace)
+            .named(namespace, &unlock.unique_name())
+    }
+
+    /// The stray sync, unless the edits were made again after it.
+    pub(crate) fn standing_stray_sync(&self, status: &PauseStatus) -> Option<StraySync> {
+        status.stray_sync.filter(|sync| {
+            !self
+                .writes
+                .iter()
+                .any(|write| write.is_compared() && write.time > sync.time)
+        })
     }
 
     pub(crate) fn coverage(&self) -> Option<Coverage> {

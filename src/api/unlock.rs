@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::k8s::api_resources::Catalog;
 use crate::k8s::json::Node;
 use crate::k8s::object::{Kind, ObjectRef};
 
@@ -109,6 +110,9 @@ pub(crate) struct Spec {
     /// Keeps the managers from undoing the edits, until Git has them. It requires the RBAC verb `pause`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<bool>,
+    /// Lets the pause also stop deployments to other namespaces, and a parent manager. It requires the RBAC verb `pause` in all namespaces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause_beyond_namespace: Option<bool>,
     /// Whoever created it for `user`. A request for another person must have this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
@@ -198,6 +202,15 @@ impl Named {
             named.namespace = default.into();
         }
         named
+    }
+
+    /// The objects that it may name, since it may leave the group out and spell the kind in any case.
+    pub(crate) fn among<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = ObjectRef> {
+        let objects = catalog
+            .kinds
+            .iter()
+            .map(|api| ObjectRef::new(&api.group, &api.kind, &self.namespace, &self.name));
+        objects.filter(|object| self.is(object))
     }
 
     pub fn is(&self, object: &ObjectRef) -> bool {
@@ -322,6 +335,12 @@ impl Unlock {
     /// What it covers, in words.
     pub(crate) fn target(&self) -> String {
         self.coverage().map(ToString::to_string).unwrap_or_default()
+    }
+
+    /// Its name, with enough of its UID that no namesake has the same.
+    pub(crate) fn unique_name(&self) -> String {
+        let name = format!("{:.200}", self.reference.name);
+        format!("{}-{:.8}", name.trim_end_matches(['.', '-']), self.uid)
     }
 
     pub(crate) fn wants_pause(&self) -> bool {

@@ -21,6 +21,11 @@ use crate::text::output;
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     Log(log::Flags),
+    /// One row for each change that bypassed Git: who, under which ticket, approved by whom, and what became of it
+    #[command(after_help = "Example:\n  handsoff audit changes audit/ --since 90d -o csv")]
+    Changes(incidents::Flags),
+    /// One row for each ticket: who, approved by whom, what was edited, and how it ended
+    #[command(after_help = "Example:\n  handsoff audit incidents audit/ --since 90d -o csv")]
     Incidents(incidents::Flags),
     /// Check the hash chains and signatures. The verdict here is on the records: complete, intact or tampered. Exits 1 only for tampering or unreadable input
     #[command(
@@ -52,6 +57,7 @@ pub(crate) fn run(command: Command, connector: &Connector) -> anyhow::Result<Exi
         // Only `verify` can end in a finding.
         Command::Verify(flags) => return verify::run(flags, connector),
         Command::Log(flags) => log::run(flags, connector)?,
+        Command::Changes(flags) => incidents::run_changes(flags, connector)?,
         Command::Incidents(flags) => incidents::run(flags, connector)?,
         Command::Report(flags) => report::run(flags, connector)?,
         Command::Replay(flags) => replay::run(flags, connector)?,

@@ -9,17 +9,20 @@ use serde_json::json;
 use super::Exit;
 use super::flags::{Format, SurveyFlags};
 use crate::cluster::Connector;
+use crate::cluster::own_resources::OwnResources;
 use crate::git::checkout::FileChange;
 use crate::git::commands::backport::Backport;
 use crate::git::commands::survey::Survey;
 use crate::git::compare::text;
+use crate::incident::changes::{Incident, has_ticket};
+use crate::incident::commands::gathering::{Gathered, incident_among};
 use crate::text::{count, credentials, output, printable};
 
 /// Write hand edits into a Git checkout, and prove by rendering that they come out right
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   handsoff backport deploy/web -n shop --repo . --commit --ticket INC-123
-  handsoff backport --ticket INC-123 --repo . --dry-run
+  handsoff backport -n shop --ticket INC-123 --repo . --dry-run
   kubectl set env deploy/web DEBUG=1 -n shop --dry-run=server -o yaml | handsoff backport -f - --repo .")]
 pub(crate) struct Flags {
     /// The objects whose edits to write [default: those of --ticket, or else all in the namespace]
@@ -31,7 +34,7 @@ pub(crate) struct Flags {
     /// Write how these objects differ from the live ones: a file from `kubectl --dry-run=server -o yaml`, or - for stdin
     #[arg(short, long, conflicts_with = "objects", value_name = "FILE")]
     filename: Option<PathBuf>,
-    /// Names the commit. Without objects, it also picks the edits that the audit has under this ticket
+    /// Take only the changes of the incident with this ticket, and name the commit after it
     #[arg(long, value_name = "TICKET")]
     ticket: Option<String>,
     /// The checkout
@@ -52,21 +55,49 @@ pub(crate) struct Flags {
     output: Format,
 }
 
+/// The incident of `--ticket`, for as long as the cluster has one of its unlocks or pauses.
+fn incident_of(flags: &Flags, survey: &Survey<'_>) -> anyhow::Result<Option<Incident>> {
+    let Some(ticket) = &flags.ticket else {
+        return Ok(None);
+    };
+    let own = survey.reader.runtime.block_on(OwnResources::read(
+        &survey.reader.cluster,
+        survey.namespace(),
+    ))?;
+    Ok(incident_among(&own, ticket, |unlock| {
+        has_ticket(&unlock.reason, ticket)
+    }))
+}
+
 fn gather(flags: &Flags, survey: &mut Survey<'_>) -> anyhow::Result<Backport> {
     let mut backport = Backport::new(&flags.field);
     if let Some(path) = &flags.filename {
         backport
             .add_file(survey, path)
             .with_context(|| format!("-f {}", path.display()))?;
+    } else if let Some(incident) = incident_of(flags, survey)? {
+        let objects = flags
+            .objects
+            .iter()
+            .map(|name| survey.resolve(name))
+            .collect::<anyhow::Result<Vec<_>>>()?;
+        let gathered = if objects.is_empty() {
+            Gathered::all(survey, &incident)
+        } else {
+            Gathered::named(survey, &incident, &objects)
+        };
+        gathered?.hand_to(&mut backport, survey, &incident)?;
+        // What keeps the incident's own changes from being compared is among the refusals.
+        return Ok(backport);
     } else if !flags.objects.is_empty() {
         for name in &flags.objects {
-            backport.add(&survey.inspect(&survey.resolve(name)?)?, None)?;
+            backport.add(&survey.inspect(&survey.resolve(name)?)?, |_| true)?;
         }
     } else if let Some(ticket) = &flags.ticket {
         if flags.survey.inputs(None).audit.is_empty() {
             survey
                 .read_audit(&[])
-                .context("--ticket without an object needs the audit")?;
+                .with_context(|| format!("no unlock or pause in {} has the ticket {ticket}; give its namespace with -n, or else this needs the audit", survey.namespace()))?;
         }
         let objects: Vec<_> = survey.history.objects_of(ticket).cloned().collect();
         ensure!(
@@ -74,7 +105,9 @@ fn gather(flags: &Flags, survey: &mut Survey<'_>) -> anyhow::Result<Backport> {
             "the audit has no edit under the ticket {ticket}"
         );
         for object in objects {
-            backport.add(&survey.inspect(&object)?, Some(ticket))?;
+            backport.add(&survey.inspect(&object)?, |edit| {
+                edit.ticket.as_ref() == Some(ticket)
+            })?;
         }
     } else {
         let namespace = (!flags.all_namespaces).then(|| survey.namespace().to_owned());
@@ -88,9 +121,11 @@ fn gather(flags: &Flags, survey: &mut Survey<'_>) -> anyhow::Result<Backport> {
             .iter()
             .filter(|drift| !survey.coverage.is_elsewhere(&drift.manager))
         {
-            backport.add(drift, None)?;
+            backport.add(drift, |_| true)?;
         }
     }
+    survey.coverage.check()?;
+    survey.coverage.warn();
     Ok(backport)
 }
 
@@ -135,8 +170,6 @@ fn write(
 pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let mut survey = Survey::open(&flags.survey.inputs(Some(&flags.repo)), connector)?;
     let mut backport = gather(flags, &mut survey)?;
-    survey.coverage.check()?;
-    survey.coverage.warn();
     let mut changes = backport.place(&survey)?;
     let mut commit = None;
     let diff = |change: &FileChange| {

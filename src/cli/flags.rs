@@ -87,6 +87,15 @@ pub(crate) enum Format {
 }
 
 impl Format {
+    /// Text for the person. It goes to stderr where stdout holds data.
+    pub(crate) fn say(self, text: &str) -> anyhow::Result<()> {
+        if self == Self::Text {
+            return output::print(text);
+        }
+        anstream::eprint!("{text}");
+        Ok(())
+    }
+
     pub(crate) fn print(
         self,
         value: &impl Serialize,
@@ -117,6 +126,7 @@ impl SurveyFlags {
         Inputs {
             repository,
             may_fetch: false,
+            commit: None,
             path: self.path.as_deref(),
             policy: self.policy.file(),
             audit: &self.audit,

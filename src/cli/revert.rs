@@ -1,9 +1,8 @@
 //! `handsoff revert`
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anstream::{eprint, eprintln};
+use anstream::eprintln;
 use anyhow::bail;
 use serde_json::json;
 
@@ -43,19 +42,13 @@ pub(crate) struct Flags {
 }
 
 fn confirm() -> anyhow::Result<()> {
-    if !std::io::stdin().is_terminal() {
-        bail!(Usage(
+    match output::confirm("Take these edits out?")? {
+        Some(true) => Ok(()),
+        Some(false) => bail!("nothing was changed"),
+        None => bail!(Usage(
             "nothing was changed; give --yes to take these edits out".into()
-        ));
+        )),
     }
-    eprint!("Take these edits out? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    anyhow::ensure!(
-        ["y", "yes"].contains(&&*answer.trim().to_lowercase()),
-        "nothing was changed"
-    );
-    Ok(())
 }
 
 pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {

@@ -35,6 +35,7 @@ use crate::webhook::replica::events::Events;
 use crate::webhook::replica::probe;
 use crate::webhook::replica::status_map::StatusMap;
 use crate::webhook::replica::unlock_gc::clear_expired;
+use crate::webhook::replica::write_notes::WriteNotes;
 use crate::webhook::{self, Webhook};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
@@ -234,6 +235,7 @@ async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow
         policy,
         lookups: LiveLookups::new(cluster.clone()),
         events: Events::spawn(&tasks, cluster.clone()),
+        write_notes: WriteNotes::spawn(&tasks, cluster.clone()),
         journal,
         metrics: Metrics::default(),
         body_limits: BodyLimits::default(),

@@ -1,16 +1,18 @@
 //! `handsoff unlock`
 
-use anstream::{eprint, eprintln};
+use anstream::eprintln;
 use anyhow::bail;
+use serde_json::{Value, json};
 
 use super::Exit;
 use super::flags::{Format, PolicyFlag};
 use super::unlock_target::TargetFlags;
-use crate::api::unlock::{Coverage, Resource, Spec, Unlock};
+use crate::api::pause::Phase;
+use crate::api::unlock::{Coverage, Resource, Spec, Unlock, approve_command};
 use crate::cluster::Connector;
 use crate::incident::commands::inspection::Inspection;
 use crate::incident::commands::target::UnlockTarget;
-use crate::incident::commands::{self, manual_pause, opening, waiting};
+use crate::incident::commands::{data, manual_pause, opening, text, waiting};
 use crate::incident::sync_evidence::baseline;
 use crate::policy::Span;
 use crate::text::{Usage, output, printable};
@@ -69,15 +71,6 @@ impl Flags {
             .map_err(|error| Usage(format!("the unlock is not valid: {error}")))?;
         Ok(spec)
     }
-
-    /// Text for the person. It goes to stderr where stdout holds data.
-    fn say(&self, text: &str) -> anyhow::Result<()> {
-        if self.output == Format::Text {
-            return output::print(text);
-        }
-        eprint!("{text}");
-        Ok(())
-    }
 }
 
 pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
@@ -93,57 +86,99 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<E
             .object()
             .and_then(|object| Some(baseline(&target.object, object.to_value()?)));
     }
-    let (resource, mut created) = opening::create(cluster, namespace, spec).await?;
-    if flags.output != Format::Text {
+    let (resource, created) = opening::create(cluster, namespace, spec).await?;
+    let mut unlock = Unlock::read(created.root());
+    let mut printed = created.root().to_value().unwrap_or_default();
+    if resource == Resource::Request {
+        // A script needs the request's name before anybody can approve it.
+        printed["approveCommand"] = approve_command(namespace, &unlock.reference.name).into();
         flags
             .output
-            .print(&created.root().to_value(), String::new)?;
-    }
-    if resource == Resource::Request {
-        let request = Unlock::read(created.root());
-        flags.say(&commands::text::requested(&request))?;
+            .print(&std::mem::take(&mut printed), String::new)?;
+        flags.output.say(&text::requested(&unlock))?;
         if flags.no_wait {
             return Ok(Exit::Success);
         }
         eprintln!("Waiting for the approval. Ctrl-C leaves the request standing.");
-        created = waiting::for_approval(cluster, &request).await?;
+        unlock = waiting::for_approval(cluster, &unlock).await?;
     }
-
-    let unlock = Unlock::read(created.root());
-    let lock_arguments = target.as_arguments();
-    if !flags.pause {
+    let mut result = json!({});
+    let exit = if flags.pause {
+        flags.output.say(&text::opened(&unlock))?;
+        await_pause(&flags, &unlock, &mut inspection, &mut result).await
+    } else {
         if flags.output == Format::Text {
-            let outlook = inspection.outlook().await;
-            flags.say(&commands::text::created(
+            output::print(&text::created(
                 &unlock,
-                &lock_arguments,
-                outlook.as_ref(),
+                &target.as_arguments(),
+                inspection.outlook().await.as_ref(),
             ))?;
         }
-        return Ok(Exit::Success);
-    }
-    flags.say(&commands::text::opened(&unlock))?;
-    let paused = match (unlock.wants_pause(), flags.no_wait) {
-        (false, _) => {
-            Err("handsoff's controller is switched off, or its CRDs are outdated".to_owned())
-        }
-        (true, true) => {
-            Ok("it is being set up; edit once `kubectl get pauses` says Holding".to_owned())
-        }
-        (true, false) => waiting::for_pause(cluster, &unlock).await?,
+        Ok(Exit::Success)
     };
-    match paused {
-        Ok(message) => {
-            flags.say(&commands::text::paused(&unlock, &message, &lock_arguments))?;
-            Ok(Exit::Success)
-        }
-        Err(cause) => {
-            eprintln!(
-                "error: the unlock is open, but your edits may be undone: {}",
-                printable(&cause)
-            );
-            flags.say(&manual_pause::instructions(&mut inspection).await)?;
-            Ok(Exit::Finding)
-        }
+    if !printed.is_null() {
+        json_patch::merge(&mut printed, &result);
+        flags.output.print(&printed, String::new)?;
     }
+    exit
+}
+
+/// Adds what became of the pause to `result`.
+async fn await_pause(
+    flags: &Flags,
+    unlock: &Unlock,
+    inspection: &mut Inspection<'_>,
+    result: &mut Value,
+) -> anyhow::Result<Exit> {
+    let target = inspection.target;
+    let fail = |cause: &str| {
+        eprintln!(
+            "error: the unlock is open, but your edits may be undone: {}",
+            printable(cause)
+        )
+    };
+    let succeed = |message: &str| {
+        flags
+            .output
+            .say(&text::paused(unlock, message, &target.as_arguments()))
+            .map(|()| Exit::Success)
+    };
+    if !unlock.wants_pause() {
+        fail("handsoff's controller is switched off, or its CRDs are outdated");
+    } else if flags.no_wait {
+        return succeed("it is being set up; edit once `kubectl get pauses` says Holding");
+    } else if let Some(pause) = waiting::for_pause(&target.cluster, unlock).await? {
+        result["pause"] = data::pause(&pause);
+        let status = &pause.status;
+        if status.phase == Phase::Holding {
+            return succeed(&status.message);
+        }
+        fail(if status.message.is_empty() {
+            "the controller has not paused the manager"
+        } else {
+            &status.message
+        });
+        if status.phase == Phase::Refused && !status.frozen.is_empty() {
+            let namespace = &unlock.reference.namespace;
+            let request = opening::submit(
+                &target.cluster,
+                Resource::Request,
+                namespace,
+                (*unlock.spec).clone(),
+            )
+            .await?;
+            let request = Unlock::read(request.root());
+            result["approveCommand"] = approve_command(namespace, &request.reference.name).into();
+            return flags
+                .output
+                .say(&text::requested_pause(&request))
+                .map(|()| Exit::Finding);
+        }
+    } else {
+        fail("handsoff's controller does not answer; see `handsoff status`");
+    }
+    flags
+        .output
+        .say(&manual_pause::instructions(inspection).await)?;
+    Ok(Exit::Finding)
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{ApiError, Cluster, Patch, Query, collection, scope_of};
 use crate::api::pause::Pause;
 use crate::api::unlock::{GROUP, Resource, Unlock};
+use crate::api::writes::NotedWrites;
 use crate::gitops::cache::Cache;
 use crate::gitops::live::{Live, Unread};
 use crate::k8s::api_resources::ApiKind;
@@ -45,6 +46,13 @@ fn api_of(object: &ObjectRef) -> ApiKind {
 pub(crate) struct Listed {
     pub unlock: Unlock,
     pub status: Value,
+    pub writes: NotedWrites,
+}
+
+impl Listed {
+    pub(crate) fn is_opened_from(&self, request: &Unlock) -> bool {
+        self.status["request"] == request.uid
+    }
 }
 
 #[derive(Default)]
@@ -91,6 +99,7 @@ impl OwnResources {
         let listed = || Listed {
             unlock: Unlock::read(object),
             status: object.get("status").to_value().unwrap_or_default(),
+            writes: NotedWrites::of(object),
         };
         match resource {
             Resource::Unlock => self.unlocks.push(listed()),
@@ -123,6 +132,14 @@ impl Cluster {
         mut patch: Value,
     ) -> Result<Document<'static>, ApiError> {
         patch["metadata"]["uid"] = json!(uid);
+        self.patch_own_by_name(object, patch).await
+    }
+
+    pub(crate) async fn patch_own_by_name(
+        &self,
+        object: &ObjectRef,
+        patch: Value,
+    ) -> Result<Document<'static>, ApiError> {
         self.patch(
             &api_of(object),
             &object.namespace,

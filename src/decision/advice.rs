@@ -13,6 +13,7 @@ use crate::fields::declared::Declared;
 use crate::fields::diff::Change;
 use crate::gitops;
 use crate::gitops::ownership::{Access, Answer, Viewer};
+use crate::gitops::pause::mark::Purpose;
 use crate::k8s::object::ObjectRef;
 use crate::policy::Verdict;
 
@@ -30,6 +31,8 @@ pub(crate) struct Advice {
     pub locations: Vec<SourceLocation>,
     /// For an unlocked edit that would not last.
     pub pause: Vec<PauseStep>,
+    /// For a sync of a paused Application, whom the pauses are for.
+    pub paused_for: Vec<Purpose>,
     /// The part of the decision's contents whose managers may be named.
     pub contents: Contents,
     /// JSON pointers to the annotations that a denied write sets, if it does nothing else and Git declares none
@@ -105,7 +108,7 @@ impl<'a> Evaluator<'a> {
             .is_some_and(|forecast| forecast.fate != Fate::Unnoticed);
         let manager = self.visible_manager(decision, viewer);
         let pause = match manager {
-            Some(manager) if decision.unlock.is_some() && will_be_undone => {
+            Some(manager) if decision.is_unlocked_without_a_pause() && will_be_undone => {
                 self.pause_steps(&manager.reference, viewer)
             }
             _ => Vec::new(),
@@ -119,6 +122,15 @@ impl<'a> Evaluator<'a> {
                 self.source_locations_of(evaluation.edit, decision, repository_viewer)
             },
             pause,
+            paused_for: match self.cache.index.get(&decision.object) {
+                Some(synced) if decision.situation == Reason::PausedSync => self
+                    .cache
+                    .purposes_of_pauses(synced)
+                    .into_iter()
+                    .cloned()
+                    .collect(),
+                _ => Vec::new(),
+            },
             contents: decision
                 .contents
                 .as_ref()

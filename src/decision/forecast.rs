@@ -60,6 +60,18 @@ pub enum Fate {
 }
 
 impl Forecast {
+    /// The fate for a reader who is not told the healing. An upgrade may never come, and may leave the field.
+    pub(crate) fn fate_by_itself(&self) -> Fate {
+        match self.fate {
+            Fate::Undone | Fate::PartlyUndone | Fate::Recreated
+                if self.healing == Healing::Upgrade =>
+            {
+                Fate::MaybeUndone
+            }
+            fate => fate,
+        }
+    }
+
     /// `fate` is what becomes of the edit when the manager next applies. The manager's state may delay that.
     pub(crate) fn of(cache: &Cache, manager: &Manager, fate: Fate) -> Option<Self> {
         let has_windows = || {

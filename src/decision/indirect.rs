@@ -66,6 +66,37 @@ impl Evaluation<'_> {
             })
     }
 
+    /// It would undo the fix that the pause is for, so it gets the strictest mode of the Application and its members.
+    pub(super) fn syncs_while_paused(&self) -> Option<RuleMatch> {
+        let Evaluator { cache, policy, .. } = self.evaluator;
+        self.edit.argo_syncs().find(|sync| !sync.is_dry_run())?;
+        let manager = cache
+            .index
+            .get(&self.object)
+            .filter(|manager| cache.is_held(manager))?;
+        let mode_of = |(member, _): (ObjectRef, _)| {
+            policy.mode_for(Placement {
+                group: &member.group,
+                kind: &member.kind,
+                namespace: member.home(),
+                labels: cache
+                    .namespace_labels(member.home())
+                    .unwrap_or(&Labels::default()),
+                manager: Some(&self.object),
+            })
+        };
+        let members = cache
+            .members_of(manager)
+            .take_while(|_| self.budget.allows(Task::Member));
+        Some(RuleMatch {
+            mode: members
+                .map(mode_of)
+                .chain([self.mode(Some(&self.object))])
+                .max(),
+            ..RuleMatch::about(Reason::PausedSync, &self.object)
+        })
+    }
+
     pub(super) fn syncs_other_revision(&self) -> Option<RuleMatch> {
         self.edit
             .argo_syncs()

@@ -162,6 +162,17 @@ impl Message<'_> {
                     "This sync of {object} brings its own manifests or source, not those in Git"
                 )
             }
+            Reason::PausedSync => {
+                let holders = self.advice.paused_for.iter().map(|purpose| {
+                    format!("{} for {}", name(&purpose.user), name(&purpose.ticket))
+                });
+                let holders =
+                    Some(holders.collect::<Vec<_>>().join(" and ")).filter(|text| !text.is_empty());
+                format!(
+                    "{object} is paused by {}; a sync would undo that fix",
+                    holders.as_deref().unwrap_or("handsoff for an incident")
+                )
+            }
             Reason::OtherRevision => {
                 format!(
                     "This sync of {object} deploys a revision that Argo CD has neither compared nor deployed before"
@@ -292,6 +303,13 @@ impl Message<'_> {
         if self.decision.situation == Reason::Unmanaged && self.edit.is(Operation::Create) {
             command = unlock_command(&NAMESPACE.named("", &object.namespace), false);
         }
+        // Without a pause, the manager would undo the fix.
+        if matches!(
+            self.decision.situation,
+            Reason::Managed | Reason::Suspended | Reason::Shared | Reason::Disagree
+        ) {
+            command += " --pause";
+        }
         // An unlock is for a person, and Argo CD's UI writes under its own name.
         let is_through_ui = gitops::is_argo_api_server(&self.edit.request.user_info.username);
         if is_through_ui {
@@ -330,7 +348,10 @@ impl Message<'_> {
             ));
         }
         // There is no forecast when the caller may not read the manager.
-        if self.advice.forecast.is_none() && self.decision.situation == Reason::Managed {
+        if self.advice.forecast.is_none()
+            && self.decision.situation == Reason::Managed
+            && self.decision.is_unlocked_without_a_pause()
+        {
             lines.push(MANAGER_NOT_READABLE.into());
         }
         lines

@@ -120,6 +120,7 @@ impl Evaluation<'_> {
                 reaches_beyond: true,
                 ..RuleMatch::about(Reason::ForeignSync, &self.object)
             })
+            .or_else(|| self.syncs_while_paused())
     }
 
     /// The rows for the object that the request is about.

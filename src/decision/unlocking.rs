@@ -92,7 +92,7 @@ fn covers(unlock: &Unlock, decision: &Decision) -> bool {
                     Reason::MemberList
                         | Reason::LowersMode
                         | Reason::ForeignSync
-                        | Reason::OtherRevision
+                        | Reason::OtherRevision | Reason::PausedSync
                 ) && managers.any(|manager| named.is(manager))
                     && affected.all(|manager| named.is(manager))
                     // A count that was cut short may have missed another manager's members.

@@ -46,9 +46,27 @@ impl Evaluator<'_> {
 }
 
 impl Evaluation<'_> {
+    /// Such an object is a part of the incident's fix, so it is recorded under any policy.
+    fn is_created_in_an_unlocked_namespace(&self) -> bool {
+        let Evaluator {
+            cache, policy, now, ..
+        } = self.evaluator;
+        let covers_it = |unlock: &unlock::Unlock| {
+            unlock.user == self.edit.request.user_info.username
+                && matches!(unlock.coverage(), Some(unlock::Coverage::Namespace(name)) if *name == self.object.namespace)
+                && policy.unlock.honours(unlock, now)
+        };
+        self.edit.is(Operation::Create)
+            && !exists_only_at_run_time(&self.object)
+            && cache.unlocks().any(covers_it)
+    }
+
     /// Deleting such an object passes, since that brings the cluster closer to Git.
     pub(super) fn touches_unmanaged(&self, class: Class) -> Option<RuleMatch> {
-        let verdict = self.evaluator.verdict_if_unmanaged(&self.object);
+        let mut verdict = self.evaluator.verdict_if_unmanaged(&self.object);
+        if verdict == Verdict::Allow && self.is_created_in_an_unlocked_namespace() {
+            verdict = Verdict::Audit;
+        }
         if verdict == Verdict::Allow
             || !matches!(class, Class::Person | Class::Exempt)
             || self.edit.is(Operation::Delete)

@@ -28,6 +28,8 @@ pub(crate) struct Checkout {
     head: String,
     /// Empty if no branch is checked out.
     branch: String,
+    /// Whether `head` also stands for the tip of the branch that a manager follows.
+    is_fixed: bool,
     store: Store,
     /// Git's answers, since many managers ask the same.
     answers: RefCell<HashMap<String, Option<String>>>,
@@ -96,24 +98,35 @@ impl Checkout {
             root: root.into(),
             remotes,
             branch: branch.into(),
+            is_fixed: false,
             answers: RefCell::default(),
         })
     }
 
-    pub(crate) fn head(&self) -> &str {
-        &self.head
+    /// With a commit, it is read as if that were the last one of its branch.
+    pub(crate) fn fixed_at(self, commit: Option<&str>) -> Self {
+        match commit {
+            Some(commit) => Self {
+                head: commit.into(),
+                is_fixed: true,
+                ..self
+            },
+            None => self,
+        }
     }
 
-    pub(crate) fn clean_head(&self) -> anyhow::Result<&str> {
-        if !git(
-            &self.root,
-            &["status", "--porcelain", "--untracked-files=no"],
-        )?
-        .is_empty()
-        {
-            bail!("it has changes that are not committed");
+    /// Whether it has the commit, after fetching from its remotes if need be. No branch and no file changes.
+    pub(crate) fn obtain(&self, commit: &str) -> bool {
+        if !self.has_commit(commit) {
+            // A remote that cannot be reached leaves the commit missing, which the caller reports.
+            let _ = git(&self.root, &["fetch", "--quiet", "--all"]);
+            self.answers.borrow_mut().clear();
         }
-        Ok(&self.head)
+        self.has_commit(commit)
+    }
+
+    pub(crate) fn head(&self) -> &str {
+        &self.head
     }
 
     /// What Git prints, or `None` if it fails.
@@ -144,7 +157,7 @@ impl Checkout {
         !commit.is_empty() && self.resolve(commit).is_some()
     }
 
-    fn contains(&self, later: &str, earlier: &str) -> bool {
+    pub(crate) fn contains(&self, later: &str, earlier: &str) -> bool {
         later == earlier
             || self
                 .ask(&["merge-base", "--is-ancestor", earlier, later])
@@ -209,6 +222,14 @@ impl Checkout {
     /// The commit that the manager would apply if it ran now, once the commits on its branch here are pushed.
     pub(super) fn next_commit(&self, origin: &Origin) -> Result<String, String> {
         let fetched = &origin.fetched;
+        let is_of_its_branch = || {
+            !self.has_commit(fetched)
+                || self.contains(fetched, &self.head)
+                || self.contains(&self.head, fetched)
+        };
+        if self.is_fixed && !self.is_pinned(origin) && is_of_its_branch() {
+            return Ok(self.head.clone());
+        }
         if !fetched.is_empty() && !self.has_commit(fetched) {
             return Err(lacks(fetched));
         }

@@ -109,7 +109,7 @@ impl ClusterReader {
         }
     }
 
-    pub(super) fn get(&self, object: &ObjectRef) -> Result<Option<Value>, ApiError> {
+    pub(crate) fn get(&self, object: &ObjectRef) -> Result<Option<Value>, ApiError> {
         self.runtime.block_on(self.read(object, ""))
     }
 

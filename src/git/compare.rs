@@ -5,6 +5,7 @@
 
 pub(crate) mod audit_history;
 pub(crate) mod check;
+pub(crate) mod creation;
 mod describe;
 pub(crate) mod differences;
 pub(crate) mod scaling;
@@ -134,6 +135,8 @@ pub(crate) struct HandEdit {
     pub since: Option<Timestamp>,
     pub ticket: Option<String>,
     pub forecast: Option<Forecast>,
+    /// Whether the manager is sure to leave it as it is when it applies Git, whether or not it is paused now.
+    pub outlives_an_apply: bool,
 }
 
 impl HandEdit {

@@ -4,6 +4,7 @@
 //! prefer them, the caller renders each with the real tools, and the first that passes the [`proof`] is kept.
 
 pub(crate) mod chart;
+pub(crate) mod creation;
 pub(crate) mod deletion;
 pub(crate) mod document;
 mod emit;

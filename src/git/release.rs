@@ -264,6 +264,15 @@ impl Release {
         }
     }
 
+    pub(super) fn next_of(&self, context: Context<'_>, object: &ObjectRef) -> Version {
+        match &self.git {
+            Some(Ok(git)) => git
+                .next(context)
+                .map_or_else(Version::Unknown, |rendering| version_in(&rendering, object)),
+            _ => Version::Unknown(self.unknown_cause()),
+        }
+    }
+
     pub(super) fn versions(
         &self,
         context: Context<'_>,
@@ -293,9 +302,7 @@ impl Release {
                             None => version_in(&rendering, object),
                         };
                     }
-                    next = git
-                        .next(context)
-                        .map_or_else(Version::Unknown, |rendering| version_in(&rendering, object));
+                    next = self.next_of(context, object);
                 }
                 Err(cause) => {
                     next = Version::Unknown(format!("Git cannot be rendered: {cause}"));

@@ -14,7 +14,7 @@ mod tracking;
 pub(crate) mod window;
 
 pub(crate) use self::application::Application;
-pub(crate) use self::application_set::ApplicationSet;
+pub(crate) use self::application_set::{ApplicationSet, starts_syncs_itself};
 pub(crate) use self::configuration::{PROJECTS, SETTINGS};
 use crate::k8s::json::Node;
 use crate::k8s::object::Kind;

@@ -9,6 +9,7 @@ pub(crate) use self::lookups::{Found, Lookups};
 pub(crate) use self::watched::{Digest, WatchedKind};
 use super::ownership::Role;
 use super::ownership::{self, Answer, GapReason, Index, OwnerState, Subject, Viewer};
+use super::pause::mark::{Mark, Purpose};
 use super::{CreatedNamespace, Fact, Identity, Ignores, Manager, Profile, Project, Settings};
 use crate::api::unlock::Unlock;
 use crate::gitops;
@@ -202,20 +203,42 @@ impl Cache {
     /// Whether handsoff has paused the manager for an incident.
     pub(crate) fn is_held(&self, manager: &Manager) -> bool {
         let has_window = |project: &Project| project.paused.contains(&manager.reference.name);
-        manager.profile.has_pause_mark || self.project(manager).is_some_and(has_window)
+        manager.profile.pause_mark.is_some() || self.project(manager).is_some_and(has_window)
+    }
+
+    /// Whom the pauses that hold the manager are for.
+    pub(crate) fn purposes_of_pauses<'a>(&'a self, manager: &'a Manager) -> Vec<&'a Purpose> {
+        let own = manager
+            .profile
+            .pause_mark
+            .iter()
+            .flat_map(|mark| mark.purposes_for(None));
+        let of_project = self
+            .project(manager)
+            .and_then(|project| project.pause_mark.as_ref());
+        own.chain(
+            of_project
+                .into_iter()
+                .flat_map(|mark| mark.purposes_for(Some(&manager.reference.name))),
+        )
+        .collect()
     }
 
     /// The managers and projects on which the controller has noted a pause.
-    pub(crate) fn with_pause_mark(&self) -> impl Iterator<Item = &ObjectRef> {
-        let managers = self
-            .index
-            .managers()
-            .filter(|manager| manager.profile.has_pause_mark);
-        let projects = (self.facts.iter())
-            .filter(|(_, fact)| matches!(fact, Fact::Project(project) if project.has_pause_mark));
+    pub(crate) fn pause_marks(&self) -> impl Iterator<Item = (&ObjectRef, &Mark)> {
+        let managers = self.index.managers().filter_map(|manager| {
+            Some((&manager.reference, manager.profile.pause_mark.as_deref()?))
+        });
+        let projects = self
+            .facts
+            .iter()
+            .filter_map(|(reference, fact)| match fact {
+                Fact::Project(project) => Some((reference, project.pause_mark.as_deref()?)),
+                _ => None,
+            });
         managers
-            .map(|manager| &manager.reference)
-            .chain(projects.map(|(project, _)| project))
+            .chain(projects)
+            .filter(|(object, _)| object.hub.is_empty())
     }
 
     /// The manager's own ignore rules, and those that its installation adds.

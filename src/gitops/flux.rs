@@ -164,3 +164,8 @@ pub(super) fn is_marked(metadata: Node<'_>, key: &str, value: &str) -> bool {
             .eq_ignore_ascii_case(value)
     })
 }
+
+/// A Kustomization removes this outdated annotation from a member, and applies the member whenever it has done so.
+pub(crate) const FORCES_AN_APPLY: &str = "kustomize.toolkit.fluxcd.io/checksum";
+/// A new value makes any of Flux's controllers reconcile the object now.
+pub(crate) const REQUESTED_AT: &str = "reconcile.fluxcd.io/requestedAt";

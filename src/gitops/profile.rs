@@ -2,6 +2,7 @@
 
 use super::flux::{Artifact, Generator};
 use super::ignore::Ignores;
+use super::pause::mark::Mark;
 use crate::k8s::object::{ObjectRef, glob};
 use crate::k8s::selector::Labels;
 
@@ -35,7 +36,7 @@ pub(crate) struct Profile {
     pub replaces_crds: bool,
     /// It has seen a revision that it has not applied, so Git may have more than its members' last-applied says.
     pub has_unapplied_revision: bool,
-    pub has_pause_mark: bool,
+    pub pause_mark: Option<Box<Mark>>,
 }
 
 /// A Namespace that the manager creates, although it does not list it.
@@ -225,7 +226,7 @@ pub(crate) struct Project {
     pub has_sync_windows: bool,
     /// The names of the Applications that handsoff has paused with a window.
     pub paused: Vec<String>,
-    pub has_pause_mark: bool,
+    pub pause_mark: Option<Box<Mark>>,
 }
 
 impl Project {

@@ -1,14 +1,19 @@
 //! Who may write unlocks, requests and pauses, and what each write is recorded as. These checks hold in every mode.
 //! The chart's admission policies repeat those on rights, for the times when the webhook is down.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
-use crate::api::pause::{Outcome, Pause, Phase};
-use crate::api::unlock::{APPROVE, GRANT, PAUSE_VERB, Resource, Spec, Unlock, kind_in};
+use crate::api::pause::{Frozen, Outcome, Pause, Phase};
+use crate::api::unlock::{APPROVE, GRANT, PAUSE_VERB, REQUEST, Resource, Spec, Unlock, kind_in};
+use crate::api::writes::WRITES;
 use crate::audit::record::{UnlockEvent, UnlockFacts, UnlockRecord, bounded};
 use crate::decision::Edit;
 use crate::gitops::ownership::Access;
 use crate::k8s::admission::Operation;
+use crate::k8s::json::Node;
 use crate::k8s::object::ObjectRef;
 use crate::policy;
 
@@ -25,6 +30,9 @@ pub(crate) struct Ruling {
     pub refusal: Option<String>,
     pub record: Option<UnlockRecord>,
 }
+
+const STATUS_IS_OURS: &str = "only the controller writes its status";
+const MAX_RECORDED_NAMESPACES: usize = 100;
 
 type Checked = Result<Option<UnlockEvent>, String>;
 
@@ -86,8 +94,23 @@ impl Admission<'_> {
         self.edit.old.at(field).to_value() == self.edit.new.at(field).to_value()
     }
 
+    /// The webhook's own notes of the writes aside.
+    fn keeps_status(&self) -> bool {
+        let [old, new] = [self.edit.old, self.edit.new].map(|object| {
+            let fields = object
+                .get("status")
+                .fields()
+                .filter(|(name, _)| name != WRITES);
+            fields
+                .map(|(name, value)| (name, value.to_value()))
+                .collect::<BTreeMap<_, _>>()
+        });
+        self.is_by_controller || old == new
+    }
+
     fn check_unlock(&self, unlock: &Unlock) -> Checked {
         match self.edit.request.operation {
+            Operation::Update if !self.keeps_status() => Err(STATUS_IS_OURS.into()),
             Operation::Create => {
                 self.check_new(unlock)?;
                 self.policy
@@ -118,6 +141,13 @@ impl Admission<'_> {
         self.policy
             .check_reason(&unlock.reason)
             .map_err(|objection| objection.to_string())?;
+        // `kubectl get` shows the status, so it must not say anything that the spec does not.
+        let is_true = |(name, value): (Cow<'_, str>, Node<'_>)| {
+            name == "target" && value.text() == unlock.target()
+        };
+        if !self.is_by_controller && !self.edit.new.get("status").fields().all(is_true) {
+            return Err(STATUS_IS_OURS.into());
+        }
         match (unlock.spec.approved_by.is_some(), self.is_by_controller) {
             // The rights were checked when the request was made.
             (true, true) => return Ok(()),
@@ -149,11 +179,17 @@ impl Admission<'_> {
                 format!("a pause needs the verb `{PAUSE_VERB}` on {plural}")
             })?;
         }
+        if unlock.spec.pause_beyond_namespace == Some(true) {
+            self.require(PAUSE_VERB, &kind.named("", name), || {
+                format!("spec.pauseBeyondNamespace needs the verb `{PAUSE_VERB}` on {plural} in all namespaces")
+            })?;
+        }
         Ok(())
     }
 
     fn check_request(&self, request: &Unlock) -> Checked {
         match self.edit.request.operation {
+            Operation::Update if !self.keeps_status() => Err(STATUS_IS_OURS.into()),
             Operation::Create if self.is_by_controller => Err("only people make requests".into()),
             Operation::Create
                 if request.user != self.writer() && request.spec.granted_by.is_none() =>
@@ -195,17 +231,39 @@ impl Admission<'_> {
         let plural = request.reference.kind.to_lowercase() + "s";
         self.require(APPROVE, &request.reference, || {
             format!("approving needs the verb `{APPROVE}` on {plural}")
+        })?;
+        if !request.wants_pause() || request.reference.namespace.is_empty() {
+            return Ok(());
+        }
+        if !self.edit.old.at("status.isSeen").is_true() {
+            return Err(
+                "the controller has not yet said what its pause would stop; try again".into(),
+            );
+        }
+        let frozen = Frozen::of(self.edit.old).namespaces;
+        frozen.iter().filter(|namespace| self.policy.needs_approval(namespace)).try_for_each(|namespace| {
+            self.require(APPROVE, &REQUEST.named(namespace, &request.reference.name), || {
+                format!("its pause stops deployments to {namespace}, so approving needs the verb `{APPROVE}` there too")
+            })
         })
     }
 
     fn check_pause(&self, pause: Option<&Pause>) -> Checked {
         let phase = pause.map(|pause| pause.status.phase).unwrap_or_default();
-        let before = Pause::read(self.edit.old).map(|pause| pause.status.phase);
+        let earlier = Pause::read(self.edit.old).map(|pause| pause.status);
+        let before = earlier
+            .as_ref()
+            .map(|status| (status.phase, status.outcome));
+        let (stray_sync, outcome) = pause
+            .map(|pause| (pause.status.stray_sync, pause.status.outcome))
+            .unwrap_or_default();
         match self.edit.request.operation {
             Operation::Delete if !phase.is_over() => Ok(Some(UnlockEvent::Resumed)),
             Operation::Delete | Operation::Connect => Ok(None),
             _ if self.is_by_controller => Ok(match phase {
-                _ if before == Some(phase) => None,
+                _ if before == Some((phase, outcome)) => (stray_sync
+                    != earlier.and_then(|status| status.stray_sync))
+                .then_some(UnlockEvent::Undone),
                 Phase::Holding => Some(UnlockEvent::Paused),
                 Phase::Outlasting => Some(UnlockEvent::Outlasted),
                 Phase::Ended => Some(UnlockEvent::Resumed),
@@ -214,15 +272,29 @@ impl Admission<'_> {
             Operation::Create => {
                 Err("only the controller makes pauses; use `handsoff unlock --pause`".into())
             }
-            Operation::Update if !self.keeps("status") || !self.keeps("spec.unlock") => {
+            Operation::Update if !self.keeps_status() || !self.keeps("spec.unlock") => {
                 Err("only spec.check and spec.resume can be changed".into())
             }
-            Operation::Update => match pause.and_then(|pause| pause.spec.resume.as_ref()) {
-                Some(resume) if !self.keeps("spec.resume") && resume.by != self.writer() => {
-                    Err("spec.resume.by must be your own user name".into())
-                }
-                _ => Ok(None),
+            Operation::Update => match pause.filter(|_| !self.keeps("spec")) {
+                Some(pause) => self.check_word(pause).map(|()| None),
+                None => Ok(None),
             },
+        }
+    }
+
+    /// All who may edit may patch pauses, so that somebody who was granted an unlock can end its pause.
+    fn check_word(&self, pause: &Pause) -> Result<(), String> {
+        let unlock = pause.unlock();
+        if unlock.user != self.writer() {
+            self.require("delete", &unlock.reference, || {
+                "you may end only your own pauses".into()
+            })?;
+        }
+        match &pause.spec.resume {
+            Some(resume) if !self.keeps("spec.resume") && resume.by != self.writer() => {
+                Err("spec.resume.by must be your own user name".into())
+            }
+            _ => Ok(()),
         }
     }
 
@@ -234,7 +306,14 @@ impl Admission<'_> {
         }
         let status = &pause.status;
         record.cause = Some(bounded(&status.message, 1024));
-        if record.event == UnlockEvent::Resumed {
+        if matches!(record.event, UnlockEvent::Paused | UnlockEvent::Outlasted) {
+            let namespaces = status
+                .frozen
+                .namespaces
+                .iter()
+                .take(MAX_RECORDED_NAMESPACES);
+            record.frozen = namespaces.map(|name| bounded(name, 63)).collect();
+        } else if record.event == UnlockEvent::Resumed {
             record.outcome = status.outcome;
             record.revision = status
                 .revision

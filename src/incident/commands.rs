@@ -1,7 +1,9 @@
 //! What `unlock`, `approve` and `lock` do, with the caller's own rights.
 
-mod end_check;
+pub(crate) mod data;
+pub(crate) mod end_check;
 pub(crate) mod ending;
+pub(crate) mod gathering;
 pub(crate) mod inspection;
 pub(crate) mod manual_pause;
 pub(crate) mod opening;

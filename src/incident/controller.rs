@@ -5,7 +5,10 @@
 pub(crate) mod admin;
 mod events;
 pub(crate) mod lease;
+mod managers;
+mod observing;
 mod pausing;
+mod resuming;
 mod unlocks;
 
 use std::sync::Arc;
@@ -93,26 +96,27 @@ impl Controller {
         self.metrics
             .observe(&incidents, |unlock| policy.honours(unlock, now));
 
-        let mut result = Ok(());
+        let (mut result, mut live) = (Ok(()), Live::default());
         for request in &incidents.requests {
-            result = result.and(self.settle_request(request, now).await);
+            result = result.and(
+                self.settle_request(request, &incidents.unlocks, &mut live)
+                    .await,
+            );
         }
         for unlock in &incidents.unlocks {
             result = result.and(self.announce_unlock(unlock, policy, now).await);
         }
-        let mut live = Live::default();
         let mut is_hurried = false;
         for pause in &incidents.pauses {
             let mut unlocks = incidents.unlocks.iter().map(|listed| &listed.unlock);
             let is_open = unlocks
                 .any(|unlock| unlock.uid == pause.spec.unlock.uid && policy.honours(unlock, now));
-            let phase = self.advance(pause, is_open, &mut live).await;
-            is_hurried |= phase
-                .as_ref()
-                .is_ok_and(|&phase| pausing::is_passing(phase));
-            result = result.and(phase.map(drop));
+            let status = self.advance(pause, is_open, &mut live).await;
+            is_hurried |= status.as_ref().is_ok_and(pausing::is_passing);
+            result = result.and(status.map(drop));
         }
-        let paused = self.release_orphans(&incidents.pauses, &mut live).await?;
+        result = result.and(self.release_orphans(&incidents.pauses, &mut live).await);
+        let paused = self.paused_managers(&live);
         let is_active = !paused.is_empty()
             || incidents
                 .pauses

@@ -6,7 +6,8 @@ use super::sync_evidence::{Likeness, ManagersVerdict};
 use crate::api::pause::{Outcome, Pause, Phase};
 use crate::gitops::cache::dump::Dump;
 use crate::gitops::live::Live;
-use crate::gitops::pause::pause_field::{Holder, Mark, PauseField};
+use crate::gitops::pause::mark::{Holder, Mark, Purpose};
+use crate::gitops::pause::pause_field::PauseField;
 use crate::gitops::pause::plan::{self, Pauser};
 use crate::gitops::{APPLICATION, Settings, window};
 use crate::k8s::json::Document;
@@ -165,13 +166,16 @@ fn any_order_of_holds_and_releases_pauses_while_one_is_left_and_ends_as_it_began
         {
             let patch_for = |object: &Value| {
                 if holds {
-                    pause_field.hold(object, &holders[at], false)
+                    pause_field.hold(object, &holders[at], &Purpose::default(), false)
                 } else {
                     pause_field.release(object, |holder| *holder == holders[at])
                 }
             };
-            if let Some(patch) = patch_for(&object) {
-                json_patch::merge(&mut object, &patch);
+            // The last release takes two patches.
+            for _ in 0..2 {
+                if let Some(patch) = patch_for(&object) {
+                    json_patch::merge(&mut object, &patch);
+                }
             }
             assert_eq!(patch_for(&object), None, "a repeat changes nothing");
             is_holding[at] = holds;
@@ -211,7 +215,7 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
             None,
             Same,
             1,
-            2,
+            3,
             (Phase::Resuming, Some(Outcome::Unknown)),
         ),
         (
@@ -219,7 +223,7 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
             Some("new"),
             Same,
             1,
-            2,
+            3,
             (Phase::Resuming, Some(Outcome::Reverted)),
         ),
         (
@@ -227,7 +231,7 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
             Some("old"),
             Same,
             1,
-            2,
+            3,
             (Phase::Resuming, Some(Outcome::InGit)),
         ),
         (
@@ -235,7 +239,7 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
             Some("old"),
             Failing,
             1,
-            2,
+            3,
             (Phase::Outlasting, None),
         ),
         (
@@ -243,7 +247,7 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
             None,
             Different,
             1,
-            2,
+            3,
             (Phase::Outlasting, None),
         ),
         (
@@ -251,7 +255,7 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
             None,
             Uncompared,
             1,
-            2,
+            3,
             (Phase::Outlasting, None),
         ),
         (
@@ -273,21 +277,23 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
     ] {
         let spec = json!({"user": "dev", "reason": "INC-1", "duration": "1m", "namespace": "shop"});
         let origin = json!({"name": "u", "uid": "u", "target": "", "from": closed, "until": closed, "spec": spec});
-        let object = json!({"spec": {"unlock": origin}, "status": {"phase": phase, "since": closed, "differedFrom": differed_from}});
+        let object = json!({"spec": {"unlock": origin}, "status": {"phase": phase, "since": closed, "differedFrom": differed_from, "refresh": (phase == Phase::Checking).then(|| json!({"since": closed, "check": 0}))}});
         let pause = Pause::read(Document::from_value(&object).root()).unwrap();
         let comparison = ManagersVerdict {
             likeness,
             time: Some(after(compared)),
             revisions: vec!["abc".into()],
             fingerprint: "new".into(),
+            synced: Vec::new(),
         };
         let seen = Sighting {
             now: after(now),
             holds_anything: true,
+            is_refreshed: compared > 0,
             comparison,
             ..Sighting::default()
         };
-        let next = pause_state::next(&pause, &seen);
+        let next = pause_state::next(&pause, pause.status.clone(), &seen);
         assert_eq!((next.phase, next.outcome), expected, "{object} {seen:?}");
     }
 }

@@ -77,7 +77,7 @@ impl Unlock {
     }
 
     /// A cluster-scoped unlock can reach into any namespace.
-    fn needs_approval(&self, namespace: &str) -> bool {
+    pub(crate) fn needs_approval(&self, namespace: &str) -> bool {
         self.approval.as_ref().is_some_and(|approval| {
             namespace.is_empty()
                 || any_or_empty(&approval.namespaces, |pattern| glob(pattern, namespace))

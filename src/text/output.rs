@@ -1,6 +1,6 @@
 //! Prints results on stdout, and progress on stderr.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -51,4 +51,15 @@ pub(crate) fn progress(template: &str) -> ProgressBar {
 
 pub(crate) fn warn(warning: &str) {
     anstream::eprintln!("warning: {}", super::printable(warning));
+}
+
+/// Asks a question on the terminal. Returns `None` if there is none to ask on.
+pub(crate) fn confirm(question: &str) -> std::io::Result<Option<bool>> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    anstream::eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(Some(["y", "yes"].contains(&&*answer.trim().to_lowercase())))
 }

@@ -15,6 +15,7 @@ use crate::decision::message::Message;
 use crate::decision::message::advice::place_text;
 use crate::decision::{Advice, Decision, Edit, Evaluator, Judgement};
 use crate::fields::writers::is_kubectl;
+use crate::incident::changes;
 use crate::k8s::admission::{Request, Response};
 use crate::k8s::object::ObjectRef;
 use crate::policy::file::LoadedPolicy;
@@ -52,6 +53,12 @@ impl Webhook {
                 ring: ring.as_deref(),
             };
             let record = DecisionRecord::with_guidance(edit, &ruling.decision, guidance, redaction);
+            if let Some(unlocked) = &ruling.decision.unlock
+                && let Some(write) =
+                    changes::note_of(edit, &record, &unlocked.unlock, Timestamp::now())
+            {
+                self.write_notes.add(&unlocked.unlock, write);
+            }
             self.record_in_time(record, context.budget)
         };
         Some(respond(request, edit, &ruling, policy, id))

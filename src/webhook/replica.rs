@@ -6,3 +6,4 @@ pub(crate) mod probe;
 pub(crate) mod status_map;
 pub(crate) mod unlock_gc;
 pub(crate) mod webhook_config;
+pub(crate) mod write_notes;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::replica::write_notes::WriteNotes;
 use super::*;
 use crate::audit::journal::segment::Segment;
 use crate::audit::record::Component;
@@ -53,6 +54,7 @@ impl Replica {
             journal,
             metrics: Metrics::default(),
             body_limits: BodyLimits::default(),
+            write_notes: WriteNotes::spawn(&tasks, cluster.clone()),
             events: Events::spawn(&tasks, cluster),
             coalescer: Arc::default(),
             ring: Arc::default(),

@@ -3,6 +3,9 @@
 mod approval;
 mod argo;
 mod controller;
+pub mod drawn;
+mod faults;
+pub mod five_edits;
 
 use serde_json::{Value, json};
 
@@ -113,4 +116,29 @@ pub fn await_no_pause(plane: &Plane) {
             .lines()
             .all(|row| row.contains("Ended") || row.contains("Refused"))
     });
+}
+
+/// The first line of the runbook that begins with `start`.
+pub fn from_runbook(start: &str) -> String {
+    let runbook = crate::project::read("docs/runbook.md");
+    let line = runbook.lines().find(|line| line.starts_with(start));
+    line.unwrap_or_else(|| panic!("{start}")).to_owned()
+}
+
+/// The shell functions of on-call's scripts. `origin` is the folder of the repository that the managers read.
+///
+/// `land` runs a command there and commits, `merge` takes the checkout's last commit over as a squash merge does, and
+/// `fresh` brings the checkout up to date. `await` repeats a command until it prints a text.
+pub fn functions(plane: &Plane, origin: &str) -> String {
+    let [admin, colleague] = [ADMIN, COLLEAGUE].map(|user| plane.kubeconfig(user));
+    format!(
+        r#"admin() {{ KUBECONFIG={admin} "$@"; }}; colleague() {{ KUBECONFIG={colleague} "$@"; }}
+        unlock() {{ handsoff unlock -n shop --pause "$1" --reason "$2" "${{@:3}}"; }}
+        land() {{ flock {origin}.lock bash -c "cd {origin} && $1 && git add -A && git commit -qm other"; }}
+        merge() {{ land "git fetch -q ../work main && git cherry-pick -n FETCH_HEAD"; }}
+        fresh() {{ git -C work fetch -q origin && git -C work reset -q --hard origin/main; }}
+        await() {{ for _ in $(seq 150); do "${{@:2}}" 2>&1 | grep -aF -- "$1" && return; sleep 0.3; done; "${{@:2}}"; return 9; }}
+        pauses() {{ kubectl get pauses -n shop -o jsonpath='{{range .items[*]}}{{.spec.unlock.spec.reason}} {{.status.phase}} {{.status.outcome}}: {{.status.message}}{{"\n"}}{{end}}'; }}
+        image() {{ kubectl -n shop get deploy/$1 -o jsonpath='{{.spec.template.spec.containers[0].image}}'; }}"#
+    )
 }

@@ -172,7 +172,7 @@ impl<'a> Argo<'a> {
             PROGRAM,
             PROGRAM,
             &format!(
-                "{listen} {}",
+                "{listen} --enable-progressive-syncs {}",
                 self.repo_server_flags
                     .replace("--repo-server ", "--argocd-repo-server ")
             ),

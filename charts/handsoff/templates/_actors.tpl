@@ -62,8 +62,10 @@ always fails open.
 {{- $person := printf "(%s || !(%s || %s))" $named $machine $likelyAccount -}}
 
 {{- $subresource := "(has(request.subResource) ? request.subResource : '')" -}}
+{{- /* Deleting a pause resumes its managers, so that is recorded whoever does it. */ -}}
+{{- $endsPause := "(request.operation == 'DELETE' && request.resource.group == 'handsoff.dev' && request.resource.resource.endsWith('pauses'))" -}}
 {{- $judged := list
-  (printf "!%s" $passes)
+  (printf "(!%s || %s)" $passes $endsPause)
   (printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace $name)
   "!(request.resource.group in ['coordination.k8s.io', 'events.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io'])"
   "!(request.resource.group == '' && request.resource.resource == 'events')"
@@ -72,6 +74,6 @@ always fails open.
   (printf "(%s != 'status' || %s || %s)" $subresource $kubectl $mayBePerson)
 -}}
 {{- $ours := printf "((has(request.namespace) && request.namespace == '%s') || (has(request.name) && !has(request.namespace) && (request.name == '%s' || request.name.startsWith('%s-') || request.name.endsWith('.handsoff.dev'))))" .Release.Namespace $name $name -}}
-{{- $mayWait := printf "(%s && !%s && !%s)" $person $podBound $ours -}}
+{{- $mayWait := printf "(%s && !%s && !%s && !(%s && %s))" $person $podBound $ours $endsPause $passes -}}
 {{- dict "judged" (join " && " $judged) "mayWait" $mayWait "neverWaits" (printf "!%s" $mayWait) | toJson -}}
 {{- end -}}

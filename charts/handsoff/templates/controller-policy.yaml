@@ -14,13 +14,17 @@ but for those fields.
 {{- $reconcile := "fluxcd.controlplane.io/reconcile" }}
 matchConstraints:
   resourceRules:
-    - apiGroups: [argoproj.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io, fluxcd.controlplane.io]
+    - apiGroups: [argoproj.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io, source.toolkit.fluxcd.io, fluxcd.controlplane.io]
       resources: ["*"]
       operations: [UPDATE]
 matchConditions:
   - {name: the-controller, expression: "request.userInfo.username == '{{ include "handsoff.controllerUser" . }}'"}
 variables:
-  - {name: wasMarked, expression: "oldObject.metadata.?annotations[?'{{ $mark }}'].hasValue()"}
+  # The field manager still shows whose pause it is after somebody has removed the mark.
+  - name: wasMarked
+    expression: >-
+      oldObject.metadata.?annotations[?'{{ $mark }}'].hasValue()
+      || oldObject.metadata.?managedFields.orValue([]).exists(entry, entry.manager == 'handsoff')
   - {name: isMarked, expression: "object.metadata.?annotations[?'{{ $mark }}'].hasValue()"}
   # Whether the old and the new object are paused by a switch of their own.
   - name: paused
@@ -36,9 +40,11 @@ variables:
       && window.all(k, k in ['kind', 'schedule', 'duration', 'applications', 'description']))))
 validations:
   {{- $same := list
-    (list "" "metadata" "spec")
+    (list "" "metadata" "spec" "status")
+    (list ".?status" "operationState")
+    (list ".?status.?operationState" "phase")
     (list ".?metadata" "annotations" "managedFields" "resourceVersion" "generation")
-    (list ".?metadata.?annotations" $mark $reconcile "argocd.argoproj.io/refresh")
+    (list ".?metadata.?annotations" $mark $reconcile "argocd.argoproj.io/refresh" "reconcile.fluxcd.io/requestedAt" "kustomize.toolkit.fluxcd.io/checksum")
     (list ".?spec" "suspend" "syncPolicy" "syncWindows")
     (list ".?spec.?syncPolicy" "automated")
     (list ".?spec.?syncPolicy.?automated" "enabled")
@@ -51,6 +57,8 @@ validations:
   - expression: >-
       variables.otherWindows[0] == variables.otherWindows[1]
       && object.?spec.?syncPolicy.?automated.hasValue() == oldObject.?spec.?syncPolicy.?automated.hasValue()
+      && object.?status.?operationState.?phase.orValue('') in [oldObject.?status.?operationState.?phase.orValue(''), dyn('Terminating')]
+      && (request.resource.group != 'source.toolkit.fluxcd.io' || object.spec == oldObject.spec)
     message: handsoff's controller may change only the fields that pause a manager
     reason: Forbidden
   - expression: "variables.wasMarked || !variables.paused[0] || (variables.paused[1] && !variables.isMarked)"

@@ -28,6 +28,8 @@ rules:
   - {apiGroups: [fluxcd.controlplane.io], resources: [resourcesets, fluxinstances], verbs: [patch]}
   # Whether Flux has fetched a commit.
   - {apiGroups: [source.toolkit.fluxcd.io], resources: [gitrepositories, ocirepositories, buckets, externalartifacts], verbs: [get]}
+  # The admission policy holds this to asking for a fetch.
+  - {apiGroups: [source.toolkit.fluxcd.io], resources: [gitrepositories], verbs: [patch]}
   - {apiGroups: [handsoff.dev], resources: [unlocks, clusterunlocks], verbs: [list, watch, create, patch]}
   - {apiGroups: [handsoff.dev], resources: [unlockrequests, clusterunlockrequests], verbs: [list, watch, patch, delete]}
   - {apiGroups: [handsoff.dev], resources: [pauses, clusterpauses], verbs: [list, watch, create, patch, delete]}

@@ -51,6 +51,10 @@ rules:
   - apiGroups: [handsoff.dev]
     resources: [unlocks, clusterunlocks]
     verbs: [list, watch, delete]
+  # The writes that an unlock has covered are noted on it, and on its pause.
+  - apiGroups: [handsoff.dev]
+    resources: [unlocks, clusterunlocks, pauses, clusterpauses]
+    verbs: [patch]
   # Owners, and the parents of a scale.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets, daemonsets]

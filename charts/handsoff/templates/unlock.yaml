@@ -10,7 +10,7 @@
   "unlock-granter" (append $asking (list $unlocks (list "create" "delete" "pause" "grant")))
   "approver" (list (list $requests (list "approve" "patch" "delete")) $everything)
   "viewer" (list $everything)
-  "grantee" (list (list (concat $unlocks $requests) (list "deletecollection")))
+  "grantee" (list (list (concat $unlocks $requests) (list "deletecollection")) (list $pauses (list "patch")))
 }}
 {{- /* The installer decides who may unlock and approve. Seeing incidents and ending one's own unlock come with `view` and `edit`. */}}
 {{- $aggregatedTo := dict "viewer" "view" "grantee" "edit" }}
@@ -64,6 +64,11 @@ validations:
   {{- if include "handsoff.hasController" . }}
   - expression: "variables.opensApproved || !object.spec.?pause.orValue(false) || variables.rights.check('pause').allowed()"
     message: a pause needs the verb `pause` on unlocks
+    reason: Forbidden
+  - expression: >-
+      variables.opensApproved || !object.spec.?pauseBeyondNamespace.orValue(false)
+      || authorizer.group('handsoff.dev').resource(variables.home == '' ? 'clusterunlocks' : 'unlocks').check('pause').allowed()
+    message: spec.pauseBeyondNamespace needs the verb `pause` on unlocks in all namespaces
   {{- else }}
   - expression: "!object.spec.?pause.orValue(false)"
     message: it cannot pause, because the controller is switched off
@@ -120,8 +125,18 @@ matchConstraints:
 matchConditions:
   - {name: not-the-controller, expression: "request.userInfo.username != '{{ include "handsoff.controllerUser" . }}'"}
 validations:
-  - expression: "oldObject != null && object.?status == oldObject.?status"
+  # The webhook's replicas note the writes that the unlock has covered.
+  - expression: >-
+      oldObject != null && (object.?status == oldObject.?status
+      || (request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "handsoff.fullname" . }}'
+      && {{ include "handsoff.cel.sameBut" (list ".?status" "writes") }}))
     message: only the controller makes pauses, and writes their status
+    reason: Forbidden
+  - expression: >-
+      oldObject == null || oldObject.spec.unlock.spec.user == request.userInfo.username
+      || authorizer.group('handsoff.dev').resource(request.resource.resource == 'pauses' ? 'unlocks' : 'clusterunlocks')
+      .namespace(has(request.namespace) ? request.namespace : '').check('delete').allowed()
+    message: you may end only your own pauses
     reason: Forbidden
   - expression: >-
       oldObject == null || !has(object.spec.resume) || object.spec.?resume == oldObject.spec.?resume

@@ -77,6 +77,9 @@ pub struct UnlockRecord {
     /// For `resumed`, what became of the edits.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    /// For `paused` and `outlasted`, the other namespaces to which the paused managers deploy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub frozen: Vec<String>,
     /// For `in-git`, the revision that has them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
@@ -90,6 +93,7 @@ impl UnlockRecord {
             unlock,
             cause: None,
             outcome: None,
+            frozen: Vec::new(),
             revision: None,
         }
     }
@@ -113,4 +117,6 @@ pub enum UnlockEvent {
     /// The unlock is over, and the pause stays because Git is not known to have the edits.
     Outlasted,
     Resumed,
+    /// A sync ran although the managers were paused.
+    Undone,
 }

@@ -31,6 +31,13 @@ pub(crate) struct RecordFilter {
     pub went_round_git: bool,
 }
 
+/// An unlock's reason as a whole, and each of its words.
+pub(crate) fn words_of(reason: &str) -> impl Iterator<Item = &str> {
+    reason
+        .split(|c: char| c.is_whitespace() || ":,;()[]".contains(c))
+        .chain([reason])
+}
+
 fn matches_any(patterns: &[String], text: &str) -> bool {
     any_or_empty(patterns, |pattern| glob(pattern, text))
 }
@@ -101,10 +108,7 @@ impl RecordFilter {
 
     /// Without a `reasonPattern` the ticket is the whole reason, so any one of its words may match too.
     pub(crate) fn picks_ticket_named(&self, ticket: &str) -> bool {
-        let words = ticket.split(|c: char| c.is_whitespace() || ":,;()[]".contains(c));
-        words
-            .chain([ticket])
-            .any(|word| matches_any(&self.tickets, word))
+        words_of(ticket).any(|word| matches_any(&self.tickets, word))
     }
 
     fn picks_object(&self, object: &ObjectRef) -> bool {

@@ -1,5 +1,6 @@
 //! Gathers the records of each ticket into one incident.
 
+pub(crate) mod changes;
 pub(crate) mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use self::changes::ChangeLog;
+use super::retries::Retries;
 use crate::api::pause::Outcome;
 use crate::audit::record::{
     Body, DecisionRecord, Op, Record, UnlockEvent, UnlockFacts, UnlockRecord,
@@ -41,10 +44,24 @@ struct Door {
     until: Timestamp,
     was_ended: bool,
     was_paused: bool,
+    /// Whoever made the unlock for another person.
+    granter: Option<String>,
     resumed: Option<Box<UnlockRecord>>,
-    /// Whether an edit added a field. Argo CD's comparison does not see those.
+    /// Whether an edit added a field or an object. Argo CD's comparison does not see those.
     has_added: bool,
 }
+
+impl Door {
+    fn why_open(&self, now: Timestamp) -> Option<&'static str> {
+        if !self.was_ended && self.until > now {
+            Some("an unlock is open")
+        } else {
+            (self.was_paused && self.resumed.is_none()).then_some("a manager is still paused")
+        }
+    }
+}
+
+const FORCED: &str = "a manager was resumed without waiting for Git";
 
 /// An object in a cluster.
 type IncidentPlace = (String, ObjectRef);
@@ -62,13 +79,16 @@ pub(crate) struct Incidents {
     by_ticket: BTreeMap<String, Gathered>,
     /// When a hand edit of each object was last taken back.
     reverts: BTreeMap<IncidentPlace, Timestamp>,
+    retries: Retries,
+    /// `None` unless they are asked for, since they take memory.
+    changes: Option<ChangeLog>,
 }
 
 impl Incidents {
     pub(crate) fn add(&mut self, record: &Record) {
         match &record.body {
             Body::Decision(decision) if decision.action != Verdict::Deny => {
-                self.add_decision(record, decision);
+                self.add_decision(record, decision)
             }
             Body::Unlock(unlock) => self.add_event(record, unlock),
             _ => {}
@@ -118,7 +138,7 @@ impl Incidents {
     fn add_event(&mut self, record: &Record, event: &UnlockRecord) {
         use UnlockEvent::{
             Approved, Created, Ended, Expired, Outlasted, Paused, Refused, Requested, Resumed,
-            Withdrawn,
+            Undone, Withdrawn,
         };
         if matches!(event.event, Refused | Requested | Approved | Withdrawn) {
             return;
@@ -127,18 +147,30 @@ impl Incidents {
         let gathered = self.gathered(&record.cluster, facts);
         let door = gathered.doors.entry(facts.uid.clone()).or_default();
         match event.event {
-            Created => gathered
-                .incident
-                .approvers
-                .extend(event.by.clone().filter(|by| *by != facts.user)),
+            Created => {
+                door.granter = event.by.clone().filter(|by| *by != facts.user);
+                gathered.incident.approvers.extend(door.granter.clone());
+            }
             Ended | Expired => door.was_ended = true,
-            Paused | Outlasted => door.was_paused = true,
+            Paused | Outlasted | Undone => door.was_paused = true,
+            // A checkout can settle the outcome of a pause that has ended, and records come in any order.
+            Resumed
+                if door
+                    .resumed
+                    .as_ref()
+                    .is_some_and(|known| known.outcome == Some(Outcome::InGit)) => {}
             Resumed => door.resumed = Some(Box::new(event.clone())),
             Refused | Requested | Approved | Withdrawn => {}
         }
     }
 
     fn add_decision(&mut self, record: &Record, decision: &DecisionRecord) {
+        if self.retries.original_of(record, decision).is_some() {
+            return;
+        }
+        if let Some(changes) = self.changes.as_mut().filter(|_| decision.goes_round_git()) {
+            changes.add(record, decision);
+        }
         let place = || (record.cluster.clone(), decision.object.reference.clone());
         if decision.situation() == Reason::Reverted {
             let latest = self.reverts.entry(place()).or_default();
@@ -161,8 +193,9 @@ impl Incidents {
         incident.edits += decision.writes();
         incident.first_edit = incident.first_edit.into_iter().chain([record.time]).min();
         incident.last_edit = incident.last_edit.max(Some(record.time));
-        doors.entry(facts.uid.clone()).or_default().has_added |=
-            decision.changes.iter().any(|change| change.op == Op::Add);
+        doors.entry(facts.uid.clone()).or_default().has_added |= decision.situation()
+            == Reason::Unmanaged
+            || decision.changes.iter().any(|change| change.op == Op::Add);
         let latest = last_edits.entry(place()).or_default();
         *latest = (record.time, facts.uid.clone()).max(latest.clone());
     }
@@ -190,6 +223,40 @@ impl Incidents {
         incidents
     }
 
+    /// For an edit whose unlock and pause are over, or that had none.
+    fn outcome_of_edit(
+        &self,
+        place: &IncidentPlace,
+        time: Timestamp,
+        door: Option<&Door>,
+    ) -> (Outcome, &'static str) {
+        let resumed = door.and_then(|door| door.resumed.as_ref());
+        let is_argos_word =
+            door.is_some_and(|door| door.has_added) && resumed.is_some_and(|it| it.by.is_none());
+        match resumed.and_then(|resumed| resumed.outcome) {
+            Some(Outcome::InGit | Outcome::Reverted) if is_argos_word => (
+                Outcome::Unknown,
+                "Argo CD found no difference, but it does not see what was added; `drift --repo` tells",
+            ),
+            Some(outcome @ (Outcome::InGit | Outcome::Reverted | Outcome::Superseded)) => {
+                (outcome, "")
+            }
+            Some(Outcome::Forced) => (Outcome::Forced, FORCED),
+            Some(Outcome::Undone) => (Outcome::Undone, "a sync ran while the manager was paused"),
+            _ if self.reverts.get(place).is_some_and(|revert| *revert > time) => {
+                (Outcome::Reverted, "")
+            }
+            Some(Outcome::Open) => (
+                Outcome::Open,
+                "when the pause ended, Git lacked something that was added",
+            ),
+            _ => (
+                Outcome::Unknown,
+                "the records do not say what became of the edits; `drift --repo` tells",
+            ),
+        }
+    }
+
     fn outcome(
         &self,
         Gathered {
@@ -198,47 +265,17 @@ impl Incidents {
         now: Timestamp,
     ) -> (Outcome, &'static str) {
         let outcome_of = |door: &Door| door.resumed.as_ref()?.outcome;
-        if doors
-            .values()
-            .any(|door| !door.was_ended && door.until > now)
-        {
-            return (Outcome::Open, "an unlock is open");
-        }
-        if doors
-            .values()
-            .any(|door| door.was_paused && door.resumed.is_none())
-        {
-            return (Outcome::Open, "a manager is still paused");
+        if let Some(note) = doors.values().filter_map(|door| door.why_open(now)).max() {
+            return (Outcome::Open, note);
         }
         if doors
             .values()
             .any(|door| outcome_of(door) == Some(Outcome::Forced))
         {
-            return (
-                Outcome::Forced,
-                "a manager was resumed without waiting for Git",
-            );
+            return (Outcome::Forced, FORCED);
         }
         let of_object = |(place, (time, uid)): (&IncidentPlace, &(Timestamp, String))| {
-            let door = doors.get(uid);
-            let is_argos_word = door.is_some_and(|door| {
-                door.has_added && door.resumed.as_ref().is_some_and(|it| it.by.is_none())
-            });
-            match door.and_then(outcome_of) {
-                Some(Outcome::InGit | Outcome::Reverted) if is_argos_word => (
-                    Outcome::Unknown,
-                    "Argo CD found no difference, but it does not see added fields; `drift --repo` tells",
-                ),
-                Some(Outcome::InGit) => (Outcome::InGit, ""),
-                Some(Outcome::Reverted) => (Outcome::Reverted, ""),
-                _ if self.reverts.get(place).is_some_and(|revert| revert > time) => {
-                    (Outcome::Reverted, "")
-                }
-                _ => (
-                    Outcome::Unknown,
-                    "the records do not say what became of the edits; `drift --repo` tells",
-                ),
-            }
+            self.outcome_of_edit(place, *time, doors.get(uid))
         };
         last_edits
             .iter()

@@ -101,7 +101,7 @@ pub(super) fn sync_text(sync: &SyncFacts) -> String {
     text
 }
 
-fn change_text(change: &ChangeRecord) -> String {
+pub(super) fn change_text(change: &ChangeRecord) -> String {
     let old = side(change, change.old.as_ref());
     let new = side(change, change.new.as_ref());
     match change.op {

@@ -7,6 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::apiserver_log::{ApiAudit, FailedOpen};
 use super::incidents::Incident;
+use super::incidents::changes::Change;
 use super::log::sides;
 use super::summary::{Ranking, Summary, UnlockSummary, Write};
 use crate::audit::verify::{self, Integrity, text};
@@ -26,6 +27,8 @@ pub(crate) struct Report<'a> {
     /// Says which filters were set.
     pub scope: &'a str,
     pub incidents: &'a [Incident],
+    /// The latest of those that bypassed Git, oldest first.
+    pub changes: &'a [Change],
     pub api_audit: &'a ApiAudit,
     /// Oldest first. Without the API server's log, they are not known.
     pub failed_open: Option<Vec<&'a FailedOpen>>,
@@ -69,6 +72,7 @@ pub(crate) fn html(report: &Report<'_>) -> String {
                 }
                 (figures(report))
                 (exceptions::incidents(report.incidents))
+                (exceptions::changes(report))
                 (exceptions::failed_open(report))
                 section { h2 { "Decisions over time" } (chart::draw(&summary.timeline, integrity)) }
                 div.columns {

@@ -44,7 +44,8 @@ impl Event {
             Body::Unlock(unlock) => match unlock.event {
                 UnlockEvent::Requested => Some(Self::Request),
                 UnlockEvent::Outlasted => Some(Self::PausedTooLong),
-                UnlockEvent::Created => Some(Self::Unlock),
+                UnlockEvent::Created | UnlockEvent::Undone => Some(Self::Unlock),
+                UnlockEvent::Paused if !unlock.frozen.is_empty() => Some(Self::Unlock),
                 UnlockEvent::Resumed if unlock.outcome == Some(Outcome::Forced) => {
                     Some(Self::Unlock)
                 }
@@ -78,9 +79,18 @@ pub(crate) struct Interest {
 
 impl Interest {
     pub(crate) fn event_in(&self, record: &Record) -> Option<Event> {
-        let namespace = namespace_of(record);
+        let frozen = match &record.body {
+            Body::Unlock(unlock) => &unlock.frozen[..],
+            _ => &[],
+        };
+        let concerned = frozen
+            .iter()
+            .map(String::as_str)
+            .chain([namespace_of(record)]);
         let is_at_home = any_or_empty(&self.namespaces, |pattern| {
-            !namespace.is_empty() && glob(pattern, namespace)
+            concerned
+                .clone()
+                .any(|namespace| !namespace.is_empty() && glob(pattern, namespace))
         });
         Event::of(record).filter(|event| is_at_home && self.events.contains(event))
     }

@@ -12,7 +12,7 @@ use crate::audit::input::Input;
 use crate::audit::record::parse::{self, Reading};
 use crate::audit::review::incidents::Incidents;
 use crate::audit::review::report::{self, Report};
-use crate::audit::review::summary::Summary;
+use crate::audit::review::summary::{MAX_ROWS, Summary};
 use crate::cluster::Connector;
 use crate::text::{files, output};
 
@@ -40,7 +40,7 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
     let mut verifier = flags.keys.verifier()?;
     let api_audit = flags.api_audit.read()?;
     let mut summary = Summary::default();
-    let mut incidents = Incidents::default();
+    let mut incidents = Incidents::keeping_changes(MAX_ROWS);
     // Of the filters, the verifier takes only the period. A hash chain with records filtered out would look broken.
     let mut input = Input::open_to_verify(
         &flags.sources.into(),
@@ -67,16 +67,16 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
         .filter(|write| filter.picks_failed_open(write))
         .collect();
     failed_open.sort_by_key(|write| write.time);
+    let end = filter
+        .until
+        .into_iter()
+        .fold(Timestamp::now(), Timestamp::min);
     let page = report::html(&Report {
         summary: &summary,
         integrity: &input.finish_verifying(verifier)?,
         scope: &filter.describe(),
-        incidents: &incidents.finish(
-            filter
-                .until
-                .into_iter()
-                .fold(Timestamp::now(), Timestamp::min),
-        ),
+        incidents: &incidents.finish(end),
+        changes: &incidents.changes(end),
         api_audit: &api_audit,
         failed_open: (api_audit.events > 0).then_some(failed_open),
     });

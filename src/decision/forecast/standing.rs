@@ -7,6 +7,7 @@ use crate::fields::diff::Change;
 use crate::gitops::cache::Cache;
 use crate::gitops::{self, APPLICATION, Manager, ManagerKind};
 use crate::k8s::json::Node;
+use crate::k8s::object::ObjectRef;
 
 pub(crate) struct StandingEdit<'a> {
     /// From the object without the edit to the live one.
@@ -29,6 +30,12 @@ impl StandingEdit<'_> {
         let is_left_alone =
             manager.profile.leaves_edits || gitops::is_opted_out(kind, self.metadata);
         (forecast.fate == Fate::Waits || !is_left_alone).then_some(forecast)
+    }
+
+    pub(crate) fn outlives_an_apply_by(&self, manager: &ObjectRef) -> bool {
+        gitops::kind_of(manager).is_some_and(|kind| {
+            self.fate(kind) == Fate::Unnoticed || gitops::is_opted_out(kind, self.metadata)
+        })
     }
 
     fn fate(&self, kind: &dyn ManagerKind) -> Fate {

@@ -21,7 +21,7 @@ Deployment shop/web is managed by Argo CD Application argocd/shop.
   if allowed:    self-heal will undo this edit
   change it in:  https://git.example.com/platform.git, apps/shop (main)
   to commit it:  repeat it with --dry-run=server -o yaml | handsoff backport -f - --repo .
-  in emergency:  handsoff unlock deployment/web -n shop --for 30m --reason "..."
+  in emergency:  handsoff unlock deployment/web -n shop --for 30m --reason "..." --pause
   note:          Runbook: https://wiki.example.com/gitops
   record:        ID"#;
     assert_eq!(heard.denial, denial);

@@ -18,7 +18,7 @@ use crate::git::cluster_reader::ClusterReader;
 use crate::git::compare::EditState;
 use crate::git::compare::differences::{self, Sort};
 use crate::git::compare::text::field_of;
-use crate::git::compare::{Drift, HandEdit, Secrecy};
+use crate::git::compare::{Drift, HandEdit, Secrecy, check, creation};
 use crate::git::place::Edits;
 use crate::git::place::proof::{Order, Wanted};
 use crate::git::release::placing::is_checksum;
@@ -30,6 +30,8 @@ use crate::text::{count, printable};
 
 /// How many fields the commit's message lists.
 const MAX_LISTED: usize = 30;
+/// The label of a new object as a whole.
+const CREATION: &str = "the creation";
 
 /// The fields of one object that Git should have.
 struct ObjectChange {
@@ -114,15 +116,19 @@ impl Backport {
         );
     }
 
-    /// With `ticket`, only the edits that the audit has under it.
-    pub(crate) fn add(&mut self, drift: &Drift, ticket: Option<&str>) -> anyhow::Result<()> {
+    /// It takes only the edits that `is_wanted` accepts.
+    pub(crate) fn add(
+        &mut self,
+        drift: &Drift,
+        is_wanted: impl Fn(&HandEdit) -> bool,
+    ) -> anyhow::Result<()> {
         ensure!(
             !drift.is_cut,
             "{} has more edits than can be compared",
             drift.object
         );
         let mut edits = chosen(drift, &self.selectors);
-        edits.retain(|edit| ticket.is_none_or(|ticket| edit.ticket.as_deref() == Some(ticket)));
+        edits.retain(|edit| is_wanted(edit));
         let mut fields = Vec::new();
         self.has_left_edits |= drift.edits.iter().any(|edit| {
             edit.state != EditState::InGit && !edits.iter().any(|chosen| chosen.field == edit.field)
@@ -155,6 +161,47 @@ impl Backport {
             fields,
         });
         Ok(())
+    }
+
+    pub(crate) fn refuse(&mut self, object: &ObjectRef, cause: String) {
+        self.refused.push(RefusedEdit {
+            field: object.to_string(),
+            cause,
+        });
+    }
+
+    /// For an object that no manager has. It goes to the one of `managers` that gets most of the other changes.
+    pub(crate) fn add_creation(&mut self, live: &Value, managers: &BTreeSet<ObjectRef>) {
+        let (object, manifest) = (reference(live), creation::manifest_of(live));
+        let fields = |manager: &ObjectRef| {
+            self.changes
+                .iter()
+                .filter(|change| change.manager == *manager)
+                .map(|change| change.fields.len())
+                .sum::<usize>()
+        };
+        let manager = managers
+            .iter()
+            .max_by_key(|manager| fields(manager))
+            .filter(|manager| managers.len() == 1 || fields(manager) > 0);
+        let mut leaves = Vec::new();
+        check::leaves(&Field::default(), &manifest, &mut leaves);
+        let credential = leaves
+            .iter()
+            .find(|leaf| leaf.0.len() > 1 && is_credential_in(leaf, &manifest));
+        match (manager, credential) {
+            _ if object.is(SECRET) => self.refuse(&object, "backport never writes to a Secret; name the other objects to place those".into()),
+            (_, Some(leaf)) => self.refuse(&object, format!("its {} looks like a credential, which belongs in a Secret", leaf.last_name())),
+            (None, _) if managers.is_empty() => self.refuse(&object, "no manager of its namespace is in this checkout".into()),
+            (None, _) => self.refuse(&object, "several managers deploy to its namespace; name it together with a member of the one that should get it".into()),
+            (Some(manager), None) => self.push(ObjectChange {
+                object,
+                manager: manager.clone(),
+                live: live.clone(),
+                wanted: live.clone(),
+                fields: vec![(Field::default(), CREATION.into())],
+            }),
+        }
     }
 
     fn push(&mut self, change: ObjectChange) {
@@ -236,14 +283,13 @@ impl Backport {
         }
         let mut edits = Edits::new();
         for (manager, changes) in by_manager {
-            let release = Release::open(
-                context,
-                manager,
-                changes
-                    .iter()
-                    .map(|change| &change.live)
-                    .find(|live| !live.is_null()),
-            );
+            let edited = changes.iter().find(|change| {
+                !change.live.is_null() && !change.wanted().any(|wanted| wanted.is_creation())
+            });
+            let member = edited
+                .map(|change| change.live.clone())
+                .or_else(|| survey.sample_of(manager));
+            let release = Release::open(context, manager, member.as_ref());
             let mut target = Target::open(context, &release, &readers, edits)
                 .map_err(|cause| anyhow::anyhow!("--repo cannot render {manager}: {cause}"))?;
             let (before, all): (_, Vec<_>) = (

@@ -116,12 +116,18 @@ impl SurveyCoverage {
         Ok(())
     }
 
+    /// Why a changed or removed field may have gone unseen.
+    pub(crate) fn blind_spot(&self) -> Option<&String> {
+        self.errors
+            .iter()
+            .chain(self.elsewhere.values())
+            .chain(self.uncompared.keys())
+            .next()
+    }
+
     /// Whether every object that could be read was compared in full.
     pub(crate) fn has_compared_all(&self) -> bool {
-        self.uncompared.is_empty()
-            && self.unknown_writers.is_empty()
-            && self.errors.is_empty()
-            && self.elsewhere.is_empty()
+        self.blind_spot().is_none() && self.unknown_writers.is_empty()
     }
 
     pub(crate) fn is_complete(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use serde_json::Value;
 
 use super::coverage::SurveyCoverage;
@@ -31,6 +31,8 @@ use crate::k8s::object::ObjectRef;
 pub(crate) struct Inputs<'a> {
     pub repository: Option<&'a Path>,
     pub may_fetch: bool,
+    /// The commit to take as the head of the checkout and of its branch.
+    pub commit: Option<&'a str>,
     /// The folder of a manager that cannot be read.
     pub path: Option<&'a str>,
     pub policy: Option<&'a Path>,
@@ -52,7 +54,9 @@ pub(crate) struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub(crate) fn open(inputs: &Inputs<'_>, connector: &'a Connector) -> anyhow::Result<Self> {
         let open = |folder: &Path| {
-            Checkout::open(folder).with_context(|| format!("--repo {}", folder.display()))
+            Checkout::open(folder)
+                .map(|checkout| checkout.fixed_at(inputs.commit))
+                .with_context(|| format!("--repo {}", folder.display()))
         };
         let path = inputs
             .path
@@ -169,31 +173,45 @@ impl<'a> Survey<'a> {
         let manager = match (&live, self.reader.cache().parent_of(object)) {
             (Some(live), _) => match (self.manager_of(live), gitops::kind_of(object)) {
                 (Err(_), Some(_)) => return Ok(Drift::without_edits(object, object, live.clone())),
-                (manager, _) => manager?,
+                // One that was deleted and created again has lost the marks that lead to its manager.
+                (Err(error), None) => return self.find_by_its_siblings(object)?.ok_or(error),
+                (Ok(manager), _) => manager,
             },
             (None, Some(lister)) => lister.clone(),
-            (None, None) => return self.find_deleted(object),
+            (None, None) => {
+                return self
+                    .find_by_its_siblings(object)?
+                    .with_context(|| format!("{object} not found"));
+            }
         };
         let release = self.open_release(&manager, live.as_ref());
         Ok(self.compare(&release, object, live))
     }
 
     /// Where the manager's list cannot be read, only its other members lead to it.
-    fn find_deleted(&mut self, object: &ObjectRef) -> anyhow::Result<Drift> {
+    fn find_by_its_siblings(&mut self, object: &ObjectRef) -> anyhow::Result<Option<Drift>> {
         let mut found = None;
         if !object.namespace.is_empty() && self.reader.cache().index.gaps().next().is_some() {
+            let coverage = std::mem::take(&mut self.coverage);
             self.walk(Some(&object.namespace), |drift| {
                 found = found
                     .take()
                     .or(Some(drift).filter(|drift| drift.object == *object));
                 Ok(())
             })?;
-            self.coverage = SurveyCoverage::default();
+            self.coverage = coverage;
         }
-        match found {
-            Some(drift) => Ok(drift),
-            None => bail!("{object} not found"),
-        }
+        Ok(found)
+    }
+
+    pub(super) fn sample_of(&self, manager: &ObjectRef) -> Option<Value> {
+        self.reader.get(self.samples.get(manager)?).ok()?
+    }
+
+    /// What the manager would apply next of an object that need not be its member yet.
+    pub(crate) fn next_of(&self, manager: &ObjectRef, object: &ObjectRef) -> Version {
+        Release::open(self.context(), manager, self.sample_of(manager).as_ref())
+            .next_of(self.context(), object)
     }
 
     pub(super) fn open_release(&mut self, manager: &ObjectRef, member: Option<&Value>) -> Release {

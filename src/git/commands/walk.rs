@@ -30,9 +30,15 @@ struct Members {
 struct Seen {
     hasher: RandomState,
     hashes: HashSet<u64>,
+    /// Those whose metadata leads to no manager and no owner, as that of a member which was deleted and created again.
+    unclaimed: HashSet<u64>,
 }
 
 impl Seen {
+    fn is_unclaimed(&self, object: &ObjectRef) -> bool {
+        self.unclaimed.contains(&self.hasher.hash_one(object))
+    }
+
     fn has(&self, object: &ObjectRef) -> bool {
         self.hashes.contains(&self.hasher.hash_one(object))
     }
@@ -93,11 +99,11 @@ impl Survey<'_> {
                 .applied_members(self.context())
                 .into_iter()
                 .flatten();
-            members.suspects.extend(
-                applied.filter(|member| {
-                    is_in_scope(member) && !seen.has(member) && !release.is_readable
-                }),
-            );
+            members.suspects.extend(applied.filter(|member| {
+                is_in_scope(member)
+                    && (!seen.has(member) || seen.is_unclaimed(member))
+                    && !release.is_readable
+            }));
             let differing = release
                 .sync_status
                 .iter()
@@ -188,6 +194,9 @@ impl Survey<'_> {
             if is_listed || !subject.claims.is_empty() {
                 subjects.push(subject);
                 items.push(metadata);
+            } else if subject.controller.is_none() {
+                seen.unclaimed
+                    .insert(seen.hasher.hash_one(&subject.reference));
             }
         }
         for (answer, metadata) in runtime

@@ -1,10 +1,11 @@
-//! Who last wrote each field, by the audit records.
+//! Who last wrote each field, by the audit records and by the webhook's notes on an unlock.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::api::writes::NotedWrite;
 use crate::audit::record::{Body, Record};
 use crate::decision::Reason;
 use crate::decision::actor::Class;
@@ -34,7 +35,6 @@ impl AuditHistory {
         if !is_by_hand || decision.action == Verdict::Deny || decision.reason == Reason::Reverted {
             return;
         }
-        let writes = self.0.entry(decision.object.reference.clone()).or_default();
         let changes = decision.changes.iter().map(|change| {
             (
                 change.field_name(),
@@ -43,22 +43,48 @@ impl AuditHistory {
         });
         let is_of_the_whole = decision.request.operation != Operation::Update;
         for (label, value) in changes.chain(is_of_the_whole.then(|| (String::new(), None))) {
-            if writes
-                .get(&label)
-                .is_none_or(|known| known.time <= record.time)
-            {
-                let entry = RecordedWrite {
-                    user: decision.actor.username.clone(),
-                    time: record.time,
-                    ticket: decision
-                        .unlock
-                        .as_ref()
-                        .map(|unlock| unlock.ticket().to_owned()),
-                    uid: decision.object.uid.clone(),
-                    value,
-                };
-                writes.insert(label, entry);
-            }
+            let write = RecordedWrite {
+                user: decision.actor.username.clone(),
+                time: record.time,
+                ticket: decision
+                    .unlock
+                    .as_ref()
+                    .map(|unlock| unlock.ticket().to_owned()),
+                uid: decision.object.uid.clone(),
+                value,
+            };
+            self.keep_if_latest(&decision.object.reference, label, write);
+        }
+    }
+
+    pub(crate) fn add_noted(&mut self, noted: &NotedWrite, user: &str, ticket: &str) {
+        for label in noted
+            .fields
+            .iter()
+            .cloned()
+            .chain(noted.fields.is_empty().then(String::new))
+        {
+            let write = RecordedWrite {
+                user: user.into(),
+                time: noted.time,
+                ticket: Some(ticket.into()),
+                uid: String::new(),
+                value: noted
+                    .replicas
+                    .filter(|_| label == "spec.replicas")
+                    .map(Value::from),
+            };
+            self.keep_if_latest(&noted.object, label, write);
+        }
+    }
+
+    fn keep_if_latest(&mut self, object: &ObjectRef, label: String, write: RecordedWrite) {
+        let writes = self.0.entry(object.clone()).or_default();
+        if writes
+            .get(&label)
+            .is_none_or(|known| known.time <= write.time)
+        {
+            writes.insert(label, write);
         }
     }
 

@@ -80,7 +80,7 @@ impl RenderingCheck<'_> {
 }
 
 /// The values at or below `field` that are not zero.
-pub(super) fn leaves(field: &Field, object: &Value, found: &mut Vec<Field>) {
+pub(crate) fn leaves(field: &Field, object: &Value, found: &mut Vec<Field>) {
     let Some(value) = field.get(object).filter(|value| !is_zero(value)) else {
         return;
     };

@@ -159,6 +159,7 @@ impl Describer<'_> {
                 .or(sign.writer.and_then(|writer| writer.time)),
             tool: sign.writer.map(|writer| writer.name.clone()),
             forecast: None,
+            outlives_an_apply: false,
             field,
             label,
         };
@@ -166,7 +167,11 @@ impl Describer<'_> {
         if edit.state == EditState::InGit {
             edit.next = edit.live.clone().map_or(Version::Absent, Version::Is);
         } else {
-            edit.forecast = self.forecast(&edit, sign, change);
+            let standing = self.standing(&edit, sign, change);
+            edit.forecast = self
+                .manager
+                .and_then(|manager| standing.forecast(self.evaluator.cache, manager));
+            edit.outlives_an_apply = standing.outlives_an_apply_by(self.versions.manager);
         }
         Some(edit)
     }
@@ -224,17 +229,17 @@ impl Describer<'_> {
                 .is_some_and(|status| status.has_compared_since(edit.since))
     }
 
-    fn forecast(
-        &self,
+    fn standing<'s>(
+        &'s self,
         edit: &HandEdit,
-        sign: &Sign<'_>,
-        change: &Change<'_>,
-    ) -> Option<crate::decision::Forecast> {
+        sign: &Sign<'s>,
+        change: &'s Change<'s>,
+    ) -> StandingEdit<'s> {
         let may_be_in_git = edit.next.cause().is_some()
             && edit.applied.value().is_some()
             && self.has_unapplied_revision()
             && self.is_called_synced();
-        let standing = StandingEdit {
+        StandingEdit {
             change,
             metadata: self.metadata.root(),
             is_set_in_git: match edit.git() {
@@ -247,8 +252,7 @@ impl Describer<'_> {
                 .writer
                 .map(|writer| (&*writer.name, &*writer.subresource)),
             is_in_atomic_value: sign.shared_value.is_some(),
-        };
-        standing.forecast(self.evaluator.cache, self.manager?)
+        }
     }
 
     fn secrecy(&self, field: &Field, values: [Option<&Value>; 3]) -> Secrecy {
@@ -302,9 +306,11 @@ impl Describer<'_> {
         let has_new_values = match (self.versions.applied, self.versions.next) {
             (Version::Is(applied), Version::Is(next)) => {
                 let mut changed = differences::between(next, applied).into_iter();
-                changed.any(|(field, sort)| {
-                    sort != Sort::Added && !field.is_same_in(next, self.versions.live)
-                })
+                // A generated ConfigMap with new content has a new name, and Argo CD would prune the old one.
+                next["metadata"]["name"] != applied["metadata"]["name"]
+                    || changed.any(|(field, sort)| {
+                        sort != Sort::Added && !field.is_same_in(next, self.versions.live)
+                    })
             }
             _ => self.has_unapplied_revision(),
         };

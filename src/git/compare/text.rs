@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Drift, HandEdit, Secrecy, Version};
+use crate::decision::Forecast;
 use crate::decision::message::advice::forecast_text;
 use crate::fields::sensitive::credential::holds_credential;
 use crate::gitops::manager_title;
@@ -31,6 +32,19 @@ impl Credentials {
     }
 }
 
+/// A value on one line, masked if it may be a credential.
+pub(crate) fn brief(
+    drift: &Drift,
+    edit: &HandEdit,
+    value: &Value,
+    credentials: Credentials,
+) -> String {
+    shortened(
+        &credentials.shown(drift, edit, value).to_string(),
+        MAX_VALUE_BYTES,
+    )
+}
+
 fn next_step(edit: &HandEdit) -> Option<String> {
     let operation = if edit.field.0.is_empty() {
         Operation::Delete
@@ -57,7 +71,7 @@ pub(crate) fn row(drift: &Drift, edit: &HandEdit, credentials: Credentials) -> V
         "tool": edit.tool,
         "since": edit.since,
         "ticket": edit.ticket,
-        "fate": edit.forecast.as_ref().map(|forecast| forecast.fate),
+        "fate": edit.forecast.as_ref().map(Forecast::fate_by_itself),
         "forecast": next_step(edit),
     })
 }
@@ -87,12 +101,7 @@ pub(crate) fn text<'a>(
     }];
     for edit in edits {
         let is_whole = edit.field.0.is_empty();
-        let value = |value: &Value| {
-            shortened(
-                &credentials.shown(drift, edit, value).to_string(),
-                MAX_VALUE_BYTES,
-            )
-        };
+        let value = |value: &Value| brief(drift, edit, value, credentials);
         let version = |version: &Version| match version {
             Version::Is(declared) => value(declared),
             Version::Absent => "not set".into(),

@@ -30,6 +30,7 @@ fn edit_of(field: Field, label: String, state: EditState) -> HandEdit {
         since: None,
         ticket: None,
         forecast: None,
+        outlives_an_apply: false,
     }
 }
 
@@ -60,7 +61,12 @@ pub(crate) fn deletion(versions: &Versions<'_>, cache: &Cache) -> Drift {
             .is_some_and(|status| !status.synced.contains(versions.object));
     let mut edit = edit_of(Field::default(), String::new(), EditState::Open);
     add_record(&mut edit, versions);
-    if *versions.applied == Version::Absent {
+    // A generated ConfigMap that has a new name in Git is listed before it has been applied.
+    let has_other_name = versions
+        .applied
+        .value()
+        .is_some_and(|applied| applied["metadata"]["name"] != *versions.object.name);
+    if *versions.applied == Version::Absent || has_other_name {
         return drift;
     } else if *versions.next == Version::Absent {
         (edit.state, edit.next) = (EditState::InGit, Version::Absent);
@@ -119,7 +125,7 @@ pub(super) fn add_creation(versions: &Versions<'_>, writers: &FieldWriters, drif
 impl Manager {
     /// Whether it may be suspended by a person. Only its managedFields tell for sure.
     pub(crate) fn may_be_suspended_by_hand(&self) -> bool {
-        (self.profile.paused || self.profile.is_auto_sync_off) && !self.profile.has_pause_mark
+        (self.profile.paused || self.profile.is_auto_sync_off) && self.profile.pause_mark.is_none()
     }
 }
 

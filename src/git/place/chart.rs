@@ -94,12 +94,37 @@ fn resembles(value: &str, field: &str) -> bool {
 }
 
 impl ChartValues {
+    /// Many charts have a list of manifests that they deploy as they are.
+    fn extra_manifests(&self, paths: &BTreeSet<ValuePath>, goal: &Goal<'_>) -> Vec<Setting> {
+        const NAMES: [&str; 4] = [
+            "extraDeploy",
+            "extraManifests",
+            "extraObjects",
+            "extraResources",
+        ];
+        let lists = paths
+            .iter()
+            .filter(|path| path.last().is_some_and(|name| NAMES.contains(&&**name)));
+        let with_it = |path: &ValuePath| {
+            let known = Field::named(path)
+                .get(&self.effective)
+                .map_or(&[][..], items_of);
+            Setting::of(vec![(
+                path.clone(),
+                known.iter().chain([goal.wanted]).cloned().collect(),
+            )])
+        };
+        lists.map(with_it).collect()
+    }
+
     /// The likeliest come first.
     pub(crate) fn guesses(&self, goal: &Goal<'_>) -> Vec<Setting> {
         let mut paths = self.referenced.clone();
         add_paths(&self.effective, &Vec::new(), &mut paths);
         if goal.wanted.is_null() {
             return self.switches(paths, goal);
+        } else if goal.rendered.is_null() {
+            return self.extra_manifests(&paths, goal);
         }
         let mut named = Vec::new();
         for path in &paths {

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::fields::diff::{Changes, Extent};
 use crate::fields::field::Field;
 use crate::fields::sensitive::label;
+use crate::git::compare::creation;
 use crate::git::rendering::Rendering;
 use crate::k8s::json::Document;
 use crate::k8s::object::ObjectRef;
@@ -24,6 +25,10 @@ impl Wanted<'_> {
     pub(crate) fn is_deletion(&self) -> bool {
         self.live.is_null()
     }
+
+    pub(crate) fn is_creation(&self) -> bool {
+        self.field.0.is_empty() && !self.live.is_null()
+    }
 }
 
 /// Whether a new item must stand where the live object has it. A chart's templates leave no choice.
@@ -36,6 +41,9 @@ pub(crate) enum Order {
 impl Rendering {
     pub(crate) fn has(&self, wanted: &Wanted<'_>) -> bool {
         match self.get(wanted.object) {
+            Some(rendered) if wanted.is_creation() => {
+                creation::is_yielded_by(rendered, wanted.live)
+            }
             Some(rendered) => {
                 !wanted.is_deletion() && wanted.field.is_same_in(rendered, wanted.live)
             }
@@ -58,9 +66,10 @@ impl Rendering {
                 .filter(|key| !self.objects().contains_key(key)),
         ) {
             let (Some(old), Some(new)) = (self.objects().get(key), after.objects().get(key)) else {
-                let is_wanted = wanted
-                    .iter()
-                    .any(|it| it.is_deletion() && self.key_of(it.object) == Some(key));
+                let is_wanted = wanted.iter().any(|it| {
+                    (it.is_deletion() && self.key_of(it.object) == Some(key))
+                        || (it.is_creation() && after.key_of(it.object) == Some(key))
+                });
                 differences.extend((!is_wanted).then(|| key.to_string()));
                 continue;
             };

@@ -40,6 +40,8 @@ pub fn rewrite(text: &str, old: &Value, new: &Value) -> Option<String> {
         plan(&Route::default(), old, new, &mut steps);
         for step in steps {
             let (span, replacement) = Source(&Document::new(&text).ok()?).splice(&step)?;
+            // The value of an alias lies at its anchor, which comes before the key.
+            text.get(span.clone())?;
             text.replace_range(span, &replacement);
         }
     }
@@ -251,16 +253,35 @@ impl Source<'_> {
         }
         let key_end = self.0.query_key_only(route).ok()?.location.byte_span.1;
         let after_colon = key_end + self.text()[key_end..].find(':')? + 1;
-        let value_end = span.map_or(after_colon, |span| span.end);
+        // Comments between the key and its value stay where they are.
+        if let Some(span) = span.clone().filter(|span| {
+            self.text()
+                .get(after_colon..span.start)
+                .is_some_and(|gap| gap.contains('#'))
+        }) {
+            return Some((span.clone(), emit::block(value, self.column(span.start))));
+        }
+        let value_end = span.as_ref().map_or(after_colon, |span| span.end);
         // A comment at the end of the line stays on the line of the key.
         let line_end = self.line_end(value_end);
+        let comment = span
+            .and_then(|span| header_comment(&self.text()[span]))
+            .unwrap_or(&self.text()[value_end..line_end]);
         let written = emit::after_key(value, indent);
         let (first_line, rest) = written.split_at(written.find('\n').unwrap_or(written.len()));
         Some((
             after_colon..line_end,
-            format!("{first_line}{}{rest}", &self.text()[value_end..line_end]),
+            format!("{first_line}{comment}{rest}"),
         ))
     }
+}
+
+/// The comment on the first line of a block scalar, with the space before it.
+fn header_comment(scalar: &str) -> Option<&str> {
+    let header = scalar.strip_prefix(['|', '>'])?.lines().next()?;
+    header
+        .find('#')
+        .map(|at| &header[header[..at].trim_end().len()..])
 }
 
 /// `new` in the quotes or the block that `old` has. Returns `None` if it has neither, or `new` does not fit them.

@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use super::target::{Outcome, Side, Target};
 use crate::fields::unknown::Unknown;
+use crate::git::compare::creation::manifest_of;
 use crate::git::place::chart::Setting;
 use crate::git::place::document::{SourceDocument, source_documents};
 use crate::git::place::proof::{Order, Wanted};
-use crate::git::place::{self, Edits, Files, Goal, deletion, manifests, tracing};
+use crate::git::place::{self, Edits, Files, Goal, creation, deletion, manifests, tracing};
 use crate::git::rendering::Rendering;
 use crate::gitops::source_settings::{Build, Helm, Values};
 use crate::k8s::object::SECRET;
@@ -76,6 +77,8 @@ impl Search<'_, '_> {
             return Err("backport never writes to a Secret".into());
         } else if rendering.is_encrypted(wanted.object) {
             return Err("Git has this object encrypted; change it with sops".into());
+        } else if wanted.is_creation() {
+            return self.create();
         }
         let rendered = rendering
             .get(wanted.object)
@@ -115,6 +118,33 @@ impl Search<'_, '_> {
             );
         }
         found.ok_or_else(|| self.cause(&goal, &files[0]))
+    }
+
+    fn create(&mut self) -> Result<Outcome, String> {
+        let Self { target, wanted, .. } = *self;
+        if target.outcome.rendering.get(wanted.object).is_some() {
+            return Err("Git has this object already, with other content".into());
+        }
+        let goal = Goal {
+            object: wanted.object,
+            fields: &[],
+            wanted: &manifest_of(wanted.live),
+            rendered: &Value::Null,
+        };
+        let [own, definers] = [Side::Manager, Side::Definer].map(|side| target.own_files(side));
+        let overlay = target.overlay(Side::Manager);
+        let in_a_file = |file: String| creation::proposals(&own, overlay.as_deref(), &file, &goal);
+        let proposals = target
+            .new_file_for(wanted.object)
+            .map(in_a_file)
+            .unwrap_or_default();
+        self.first_proven(Side::Manager, proposals, Order::Any)
+            .or_else(|| target.charts().find_map(|(at, helm)| self.in_values(at, helm, &goal, [&own, &definers])))
+            .ok_or_else(|| match (&target.obstacle, target.charts().next(), &self.setting) {
+                (None, None, _) => format!("no new file that is {}'s alone yields it under this name and with this content", target.manager),
+                (None, Some(_), None) => "the chart has no list of extra manifests that yields it".into(),
+                _ => self.cause(&goal, &own),
+            })
     }
 
     fn reach(&mut self, goal: &Goal<'_>, [own, definers]: &[Files; 2]) -> Option<Outcome> {

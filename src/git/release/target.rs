@@ -7,7 +7,7 @@ use super::readers::Readers;
 use super::repositories::{Context, Definer, Setup};
 use super::{GitSide, Release};
 use crate::git::checkout::Tree;
-use crate::git::place::{Edits, Files, kustomization};
+use crate::git::place::{Edits, Files, creation, kustomization};
 use crate::git::render::kustomization_in;
 use crate::git::rendering::{ENCRYPTED, Rendering};
 use crate::gitops::source_settings::{Build, Helm, Origin, Revision};
@@ -184,6 +184,30 @@ impl<'a> Target<'a> {
         self.builds(side).iter().find_map(|build| match build {
             Build::Kustomize(build) => kustomization_in(&self.route.head, &build.folder),
             Build::Plain(_) | Build::Helm(_) => None,
+        })
+    }
+
+    /// A file for a new manifest that this manager would read, and no other.
+    pub(super) fn new_file_for(&self, object: &ObjectRef) -> Option<String> {
+        let tree = self.route.head.with(&self.outcome.edits);
+        let folder = self
+            .builds(Side::Manager)
+            .iter()
+            .find_map(|build| match build {
+                Build::Plain(plain) => Some(&plain.folder),
+                Build::Kustomize(kustomize) => Some(&kustomize.folder),
+                Build::Helm(_) => None,
+            })?;
+        let follows = self
+            .route
+            .git
+            .origin
+            .as_ref()
+            .map_or("", |origin| &origin.follows);
+        creation::file_in(folder, object).filter(|file| {
+            self.obstacle.is_none()
+                && !tree.has_file(file)
+                && !self.readers.is_shared(file, Some(self.manager), follows)
         })
     }
 

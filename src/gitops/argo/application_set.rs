@@ -87,3 +87,8 @@ fn ignores(spec: Node<'_>, leaves_edits: bool) -> Ignores {
     }
     ignores
 }
+
+/// With `RollingSync`, it turns its Applications' automated sync off, and starts their syncs itself.
+pub(crate) fn starts_syncs_itself(set: &serde_json::Value) -> bool {
+    set["spec"]["strategy"]["type"] == "RollingSync"
+}

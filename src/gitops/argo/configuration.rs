@@ -2,7 +2,8 @@
 
 use super::window;
 use crate::gitops::ignore::MAX_SHARED_BYTES;
-use crate::gitops::{Fact, FactKind, IgnoreTarget, Ignores, PAUSE_MARK, Project};
+use crate::gitops::pause::mark::Mark;
+use crate::gitops::{Fact, FactKind, IgnoreTarget, Ignores, Project};
 use crate::k8s::json::transcode::JsonText;
 use crate::k8s::json::{Document, Node};
 use crate::k8s::object::{Kind, ObjectRef};
@@ -42,10 +43,7 @@ fn project(object: Node<'_>) -> Fact {
         accounts: accounts.collect(),
         has_sync_windows: windows.items().count() > paused.len(),
         paused,
-        has_pause_mark: object
-            .at("metadata.annotations")
-            .get(PAUSE_MARK)
-            .is_present(),
+        pause_mark: Mark::in_metadata(object.get("metadata")),
     })
 }
 

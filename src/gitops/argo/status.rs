@@ -47,6 +47,8 @@ pub(crate) struct SyncStatus {
     pub differing: BTreeSet<ObjectRef>,
     /// The members that its last sync applied.
     pub synced: BTreeSet<ObjectRef>,
+    /// `None` if that was a dry run.
+    pub last_sync_began: Option<Timestamp>,
 }
 
 impl SyncStatus {
@@ -58,6 +60,10 @@ impl SyncStatus {
                 .parse()
                 .ok()
                 .filter(|_| has_compared),
+            last_sync_began: text_of(&status["operationState"]["startedAt"])
+                .parse()
+                .ok()
+                .filter(|_| status["operationState"]["operation"]["sync"]["dryRun"] != true),
             differing: with_status(&status["resources"], "OutOfSync"),
             synced: with_status(
                 &status["operationState"]["syncResult"]["resources"],

@@ -91,7 +91,7 @@ impl<'a> SyncRequest<'a> {
         self.operation.get("sync")
     }
 
-    fn is_dry_run(self) -> bool {
+    pub(crate) fn is_dry_run(self) -> bool {
         self.sync().get("dryRun").is_true()
     }
 

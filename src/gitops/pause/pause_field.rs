@@ -1,18 +1,10 @@
-//! The fields that pause a manager, and the patches that turn them on and off.
-//!
-//! Each patch also writes the mark, which says who holds the pause and what was there before. So one write does both
-//! or neither, and a pause without a mark is somebody else's.
+//! The fields that pause a manager.
 
-use std::collections::BTreeSet;
-
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::fields::diff::Change;
 use crate::fields::writers::HANDSOFF;
-use crate::gitops::{
-    self, APPLICATION, OPERATOR_RECONCILE, PAUSE_MARK, PROJECTS, SKIP_RECONCILE, window,
-};
+use crate::gitops::{self, APPLICATION, OPERATOR_RECONCILE, PROJECTS, SKIP_RECONCILE, window};
 use crate::k8s::object::ObjectRef;
 use crate::k8s::object::shell_word;
 
@@ -31,44 +23,8 @@ pub(crate) enum PauseField {
     CreateOnly,
 }
 
-/// One pause's share in a pause field.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Holder {
-    /// The UID of the `Pause`.
-    pub pause: String,
-    /// The manager of the unlocked objects. The pause field may be on a parent of it.
-    pub manager: ObjectRef,
-    /// For a window, the Application that it pauses.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub application: Option<String>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Mark {
-    pub holders: BTreeSet<Holder>,
-    /// The field's value before the first pause, or null.
-    was: Value,
-    /// Whether a parent declares the field. That no longer shows once the controller has written it.
-    pub is_declared: bool,
-}
-
-impl Mark {
-    pub(crate) fn of(object: &Value) -> Option<Self> {
-        let text = object["metadata"]["annotations"][PAUSE_MARK].as_str()?;
-        Some(serde_json::from_str(text).unwrap_or_default())
-    }
-
-    fn applications(&self) -> BTreeSet<&str> {
-        self.holders
-            .iter()
-            .filter_map(|holder| holder.application.as_deref())
-            .collect()
-    }
-}
-
 /// A merge patch that sets the field at `path`.
-fn nested(path: &[&str], value: Value) -> Value {
+pub(super) fn nested(path: &[&str], value: Value) -> Value {
     path.iter()
         .rev()
         .fold(value, |inner, name| json!({ *name: inner }))
@@ -173,7 +129,7 @@ impl PauseField {
         matches!(self, Self::Suspend | Self::Annotation)
     }
 
-    fn switched_on(self, object: &Value, application: Option<&str>) -> Value {
+    pub(super) fn switched_on(self, object: &Value, application: Option<&str>) -> Value {
         match self {
             Self::AutoSync => false.into(),
             Self::Suspend => true.into(),
@@ -201,69 +157,5 @@ impl PauseField {
         } else {
             is_own && change.after().is_absent() && change.before().text() == "create-only"
         }
-    }
-
-    /// The patch that adds `holder`, or `None` if there is nothing to do.
-    pub(crate) fn hold(self, object: &Value, holder: &Holder, is_declared: bool) -> Option<Value> {
-        let application = holder.application.as_deref();
-        let is_on = self.is_on(object, application);
-        let known = Mark::of(object);
-        let mut mark = known.clone().unwrap_or_default();
-        // A parent that has put its own value back has given the value to return to.
-        if known.is_none() || (!is_on && self != Self::Windows) {
-            mark.was = match self.value(object) {
-                Value::Array(_) => json!([]),
-                value => value.clone(),
-            };
-        }
-        mark.is_declared = is_declared;
-        mark.holders.insert(holder.clone());
-        let value = (!is_on).then(|| self.switched_on(object, application));
-        (!is_on || known.as_ref() != Some(&mark)).then(|| self.patch(object, &mark, value))
-    }
-
-    /// The patch that drops the holders that have `ended`, and puts the field back if no other is left.
-    pub(crate) fn release(
-        self,
-        object: &Value,
-        has_ended: impl Fn(&Holder) -> bool,
-    ) -> Option<Value> {
-        let known = Mark::of(object)?;
-        let mut mark = known.clone();
-        mark.holders.retain(|holder| !has_ended(holder));
-        if mark == known && !mark.holders.is_empty() {
-            return None;
-        }
-        let value = if self == Self::Windows {
-            let resumed = &known.applications() - &mark.applications();
-            let windows = self.value(object).as_array().map_or(&[][..], Vec::as_slice);
-            let stays = |it: &&Value| {
-                window::paused_application(it).is_none_or(|name| !resumed.contains(name))
-            };
-            let left: Vec<_> = windows.iter().filter(stays).cloned().collect();
-            match left.len() {
-                length if length == windows.len() => None,
-                0 => Some(mark.was.clone()),
-                _ => Some(left.into()),
-            }
-        } else {
-            (mark.holders.is_empty() && self.is_on(object, None)).then(|| mark.was.clone())
-        };
-        Some(self.patch(object, &mark, value))
-    }
-
-    /// It applies only to the version of the object that it was worked out from.
-    fn patch(self, object: &Value, mark: &Mark, value: Option<Value>) -> Value {
-        let text = (!mark.holders.is_empty()).then(|| json!(mark).to_string());
-        let version = &object["metadata"]["resourceVersion"];
-        let mut patch =
-            json!({"metadata": {"resourceVersion": version, "annotations": {PAUSE_MARK: text}}});
-        if let Some(value) = value {
-            *self
-                .path()
-                .iter()
-                .fold(&mut patch, |inner, name| &mut inner[name]) = value;
-        }
-        patch
     }
 }

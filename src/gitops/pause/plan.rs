@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::pause_field::{Mark, PauseField};
+use super::mark::Mark;
+use super::pause_field::PauseField;
 use crate::fields::managed;
 use crate::fields::writers::CLIENT_SIDE_APPLY;
 use crate::gitops::cache::Cache;
@@ -91,6 +92,10 @@ fn persons_hold(cache: &Cache, viewer: Viewer<'_>, manager: &ObjectRef) -> Optio
     {
         return None;
     }
+    // An ApplicationSet takes the annotation off at once. The window that does hold depends on what the project has.
+    if known.lineage.generator.is_some() && manager.hub.is_empty() {
+        return None;
+    }
     let pause_field = gitops::kind_of(manager)?.pause_field();
     let removes_kubectl_fields = |parent| {
         gitops::kind_of(parent).is_some_and(|kind| kind.removes_kubectl_fields(Node::ABSENT))
@@ -139,7 +144,16 @@ impl ControllerChoice<'_> {
         pause_field: PauseField,
     ) -> Result<Option<Hold>, Unread> {
         let object = self.live.get(manager)?;
-        let is_on = pause_field.is_on(object, None);
+        let generator = self
+            .cache
+            .index
+            .get(manager)
+            .and_then(|known| known.lineage.generator.as_deref());
+        let is_synced_by_its_set = match generator {
+            Some((set, _)) => gitops::argo::starts_syncs_itself(self.live.get(set)?),
+            None => false,
+        };
+        let is_on = pause_field.is_on(object, None) && !is_synced_by_its_set;
         if object.is_null() || (is_on && Mark::of(object).is_none()) {
             return Ok(None);
         }
@@ -157,11 +171,12 @@ impl ControllerChoice<'_> {
         else {
             return Ok(Some(own));
         };
-        if known.profile.paused || !object["spec"]["syncPolicy"]["automated"].is_object() {
+        if known.profile.paused
+            || !(is_synced_by_its_set || object["spec"]["syncPolicy"]["automated"].is_object())
+        {
             return Ok(None);
         }
-        let keeps_switch =
-            self.has_auto_sync_switch && !own.is_declared && known.lineage.generator.is_none();
+        let keeps_switch = self.has_auto_sync_switch && !own.is_declared && generator.is_none();
         let (Some(project), false) = (
             &known.profile.project,
             keeps_switch && !self.cache.is_held(known),
@@ -219,21 +234,4 @@ fn is_set_by_hand(object: &Value, pause_field: PauseField) -> bool {
         .peekable();
     owners.peek().is_some()
         && owners.all(|entry| entry.is_changed_by_hand() && !entry.is_of(&[CLIENT_SIDE_APPLY]))
-}
-
-/// Whether a sync or reconcile is under way. A pause does not stop one that has begun.
-pub(crate) fn is_applying(manager: &Value) -> bool {
-    let mut conditions = manager["status"]["conditions"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    let is_running = |condition: &Value| {
-        let message = condition["message"].as_str().unwrap_or_default();
-        // Health checks come after the apply, and in an incident they may well take their whole timeout.
-        condition["type"] == "Reconciling"
-            && condition["status"] == "True"
-            && condition["reason"] == "Progressing"
-            && !message.contains("health check")
-    };
-    manager["operation"].is_object() || conditions.any(is_running)
 }

@@ -2,71 +2,152 @@
 
 use std::time::Duration;
 
-use anstream::eprintln;
 use serde_json::json;
 
+use super::end_check::{Comparison, EndCheck};
+use super::gathering::incident_among;
 use super::selection::ChosenIncidents;
-use super::{end_check, waiting};
-use crate::api::pause::{self, Pause, Phase, Resume};
+use super::waiting;
+use crate::api::pause::{Outcome, Pause, Phase, Resume};
 use crate::api::unlock::Unlock;
+use crate::cluster::own_resources::OwnResources;
 use crate::cluster::{ApiError, Cluster, Connector};
 use crate::git::commands::survey::Inputs;
-use crate::text::{credentials, printable};
+use crate::incident::verdict::{Finding, Verdict, verdict_on};
 
-/// Longer than the controller gives Argo CD to compare.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(40);
+/// Longer than the controller gives the managers to read Git again, and then to resume.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(crate) struct Ending<'a> {
     pub connector: &'a Connector,
     pub selection: &'a ChosenIncidents,
-    pub is_forced: bool,
     pub inputs: Inputs<'a>,
 }
 
 impl Ending<'_> {
-    /// Has the controller end the pause if it can, and returns the pause as it is then.
-    pub(crate) fn end(&self, pause: &Pause) -> anyhow::Result<Option<Pause>> {
-        let Self {
-            connector,
-            selection,
-            ..
-        } = self;
-        if pause.status.phase.is_over() {
+    /// With a checkout, it first has the managers read Git again. What keeps it from comparing is a finding too.
+    pub(crate) fn compare(&self, pause: &Pause) -> Comparison {
+        let compare = || {
+            if pause.status.phase.is_over()
+                && (self.inputs.repository.is_none() || !pause.status.may_yet_be_in_git())
+            {
+                return Ok(Comparison::default());
+            } else if self.inputs.repository.is_some() && !pause.status.phase.is_over() {
+                self.ask(pause, None, |pause| {
+                    pause.status.checked == pause.spec.check || pause.status.phase.is_over()
+                })?;
+            }
+            let home = &pause.reference.namespace;
+            let own = self
+                .connector
+                .runtime
+                .block_on(OwnResources::read(&self.selection.cluster, home))?;
+            let Some(pause) = own.pauses.iter().find(|listed| listed.uid == pause.uid) else {
+                return Ok(Comparison::default());
+            };
+            let origin = &pause.spec.unlock;
+            // An unlock that was refused its pause, or ran out, may have come before this one.
+            let has_ended = |unlock: &Unlock| {
+                own.pauses.iter().any(|other| {
+                    other.spec.unlock.uid == unlock.uid && other.status.phase == Phase::Ended
+                })
+            };
+            let is_part = |unlock: &Unlock| {
+                let is_alike = unlock.reason == origin.spec.reason
+                    && unlock.target() == origin.target
+                    && unlock.reference.namespace == *home;
+                unlock.uid == origin.uid || (is_alike && !has_ended(unlock))
+            };
+            let incident = incident_among(&own, &origin.spec.reason, is_part).unwrap_or_default();
+            EndCheck {
+                connector: self.connector,
+                inputs: self.inputs,
+                pause,
+                incident: &incident,
+            }
+            .run()
+        };
+        compare().unwrap_or_else(|error: anyhow::Error| Comparison {
+            findings: vec![Finding::unknown(
+                &pause.unlock().reference,
+                &format!("{error:#}"),
+            )],
+            commit: None,
+        })
+    }
+
+    pub(crate) fn force(&self, pause: &Pause) -> anyhow::Result<Option<Pause>> {
+        self.say(pause, Some((Outcome::Forced, None)))
+    }
+
+    /// Has the controller end the pause if that is safe, and returns the pause as it is then. The unlock must be over.
+    pub(crate) fn end(
+        &self,
+        pause: &Pause,
+        comparison: Comparison,
+        is_superseded: bool,
+    ) -> anyhow::Result<Option<Pause>> {
+        let word = match verdict_on(&comparison.findings) {
+            Verdict::Ends(Outcome::Reverted) => Some((Outcome::Reverted, None)),
+            Verdict::Ends(outcome) => comparison.commit.map(|commit| (outcome, Some(commit))),
+            Verdict::Asks if is_superseded => Some((Outcome::Superseded, comparison.commit)),
+            Verdict::Asks | Verdict::Holds => None,
+        };
+        self.say(pause, word)
+    }
+
+    /// Without a word, the controller goes by what Argo CD finds.
+    fn say(
+        &self,
+        pause: &Pause,
+        word: Option<(Outcome, Option<String>)>,
+    ) -> anyhow::Result<Option<Pause>> {
+        let is_in_git = matches!(word, Some((Outcome::InGit, _)));
+        if pause.status.phase.is_over() && !is_in_git {
             return Ok(Some(pause.clone()));
         }
-        let word = |outcome, revision| Resume {
-            by: selection.caller.clone(),
+        let resume = word.map(|(outcome, revision)| Resume {
+            by: self.selection.caller.clone(),
             outcome,
             revision,
-        };
-        let ask = |pause, resume| {
-            connector
-                .runtime
-                .block_on(ask(&selection.cluster, pause, resume))
-        };
-        if self.is_forced {
-            return ask(pause, Some(word(pause::Outcome::Forced, None)));
-        }
-        if self.inputs.repository.is_some() {
-            match end_check::commit_with_the_edits(pause, &self.inputs, connector) {
-                Ok(commit) => return ask(pause, Some(word(pause::Outcome::InGit, Some(commit)))),
-                Err(cause) => eprintln!(
-                    "{}",
-                    printable(&credentials::hide(&format!(
-                        "--repo does not show that Git has the edits: {cause:#}"
-                    )))
-                ),
-            }
-        }
-        match ask(pause, None)? {
-            Some(pause)
-                if pause.status.phase == Phase::Outlasting
-                    && end_check::is_unedited(&pause, &self.inputs, connector) =>
-            {
-                ask(&pause, Some(word(pause::Outcome::Reverted, None))).or(Ok(Some(pause.clone())))
-            }
-            answered => Ok(answered),
-        }
+        });
+        self.ask(pause, resume, |Pause { spec, status, .. }| {
+            let is_settled = status.phase.is_over() && !(is_in_git && status.may_yet_be_in_git());
+            is_settled
+                || (status.checked == spec.check
+                    && (status.phase == Phase::Outlasting || status.phase.is_over()))
+        })
+    }
+
+    fn ask(
+        &self,
+        pause: &Pause,
+        resume: Option<Resume>,
+        is_answered: impl Fn(&Pause) -> bool,
+    ) -> anyhow::Result<Option<Pause>> {
+        let cluster = &self.selection.cluster;
+        // Any new number will do, so two people who ask at once need not agree on one.
+        let check = u64::from(jiff::Timestamp::now().subsec_nanosecond().unsigned_abs()) + 1;
+        let resume = resume.map(
+            |Resume {
+                 by,
+                 outcome,
+                 revision,
+             }| json!({"by": by, "outcome": outcome, "revision": revision}),
+        );
+        let patch = json!({"spec": {"check": check, "resume": resume}});
+        self.connector.runtime.block_on(async {
+            match cluster.patch_own(&pause.reference, &pause.uid, patch).await {
+                Err(ApiError::NotFound(_)) => return Ok(None),
+                patched => patched?,
+            };
+            Ok(
+                waiting::for_phase(cluster, &pause.reference, ANSWER_TIMEOUT, |pause| {
+                    pause.is_none_or(&is_answered)
+                })
+                .await?,
+            )
+        })
     }
 }
 
@@ -78,34 +159,4 @@ pub(crate) async fn delete(cluster: &Cluster, unlock: &Unlock) -> Result<(), Api
             .map_err(|_| error),
         result => result,
     }
-}
-
-async fn ask(
-    cluster: &Cluster,
-    pause: &Pause,
-    resume: Option<Resume>,
-) -> anyhow::Result<Option<Pause>> {
-    let mut check = pause.spec.check.wrapping_add(1);
-    let mut patch = json!({"spec": {"check": check}});
-    if let Some(Resume {
-        by,
-        outcome,
-        revision,
-    }) = &resume
-    {
-        patch["spec"]["resume"] = json!({"by": by, "outcome": outcome, "revision": revision});
-    }
-    match cluster.patch_own(&pause.reference, &pause.uid, patch).await {
-        Ok(_) => {}
-        Err(ApiError::NotFound(_)) => return Ok(None),
-        // A grantee may only watch. The controller checks by itself when the unlock ends.
-        Err(ApiError::Forbidden(_)) if resume.is_none() => check = pause.spec.check,
-        Err(error) => return Err(error.into()),
-    }
-    let is_answered = |pause: Option<&Pause>| {
-        pause.is_none_or(|Pause { status, .. }| {
-            status.phase.is_over() || (status.phase == Phase::Outlasting && status.checked >= check)
-        })
-    };
-    Ok(waiting::for_phase(cluster, &pause.reference, ANSWER_TIMEOUT, is_answered).await?)
 }

@@ -70,6 +70,10 @@ impl Instructions {
         };
         for hold in plan.holds.iter().filter(|_| plan.obstacle.is_none()) {
             let object = &hold.object;
+            let stored = live.0.remove(object).unwrap_or_default();
+            if hold.pause_field.is_on(&stored, hold.application.as_deref()) {
+                continue;
+            }
             if !cluster
                 .may_i("patch", &(object.kind.to_lowercase() + "s"), object)
                 .await?
@@ -81,7 +85,6 @@ impl Instructions {
             if !hold.pause_field.is_operation() && cache.index.recorders(object).next().is_some() {
                 all.pausing.push(unlock_command(object, false));
             }
-            let stored = live.0.remove(object).unwrap_or_default();
             let [pause, resume] =
                 hold.pause_field
                     .patch_commands(object, &stored, hold.application.as_deref());

@@ -1,9 +1,9 @@
 //! Opens an unlock, or asks for one.
 
 use anyhow::{bail, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::api::unlock::{Resource, Spec};
+use crate::api::unlock::{PAUSE_VERB, Resource, Spec, UNLOCK};
 use crate::cluster::own_resources::api;
 use crate::cluster::{ApiError, Cluster};
 use crate::k8s::json::Document;
@@ -18,13 +18,20 @@ pub(crate) async fn create(
     namespace: &str,
     mut spec: Spec,
 ) -> anyhow::Result<(Resource, Document<'static>)> {
-    let target = spec.terms(namespace)?.0.to_string();
-    let manifest = |spec: &Spec| json!({"metadata": {"generateName": "unlock-"}, "spec": spec, "status": {"target": target}});
+    if spec.pause == Some(true) && !namespace.is_empty() {
+        let everywhere = UNLOCK.named("", "");
+        spec.pause_beyond_namespace = cluster
+            .may_i(PAUSE_VERB, "unlocks", &everywhere)
+            .await
+            .ok()
+            .filter(|may| *may);
+    }
+
     let tried = cluster
         .dry_run_create(
             &api(Resource::Unlock, namespace),
             namespace,
-            manifest(&spec),
+            manifest(namespace, &spec)?,
         )
         .await;
     let refusal = tried
@@ -32,16 +39,37 @@ pub(crate) async fn create(
         .map(|error| error.to_string())
         .unwrap_or_default();
     if refusal.contains(NO_CONTROLLER) {
-        (spec.pause, spec.baseline) = (None, None);
+        (spec.pause, spec.pause_beyond_namespace, spec.baseline) = (None, None, None);
     }
-    let mut resource = Resource::Unlock;
-    if refusal.contains(NEEDS_APPROVAL) {
-        resource = Resource::Request;
+    let resource = if refusal.contains(NEEDS_APPROVAL) {
+        Resource::Request
+    } else {
+        Resource::Unlock
+    };
+    Ok((resource, submit(cluster, resource, namespace, spec).await?))
+}
+
+fn manifest(namespace: &str, spec: &Spec) -> anyhow::Result<Value> {
+    let target = spec.terms(namespace)?.0.to_string();
+    Ok(json!({"metadata": {"generateName": "unlock-"}, "spec": spec, "status": {"target": target}}))
+}
+
+pub(crate) async fn submit(
+    cluster: &Cluster,
+    resource: Resource,
+    namespace: &str,
+    mut spec: Spec,
+) -> anyhow::Result<Document<'static>> {
+    if resource == Resource::Request {
         spec.granted_by =
             Some(cluster.who_am_i().await?.username).filter(|caller| *caller != spec.user);
     }
     match cluster
-        .create(&api(resource, namespace), namespace, manifest(&spec))
+        .create(
+            &api(resource, namespace),
+            namespace,
+            manifest(namespace, &spec)?,
+        )
         .await
     {
         Err(ApiError::Forbidden(message)) if message.contains("cannot create") => {
@@ -56,7 +84,7 @@ pub(crate) async fn create(
                 !is_missing,
                 "it needs approval, but this cluster has no UnlockRequest resource; apply the chart's CRDs"
             );
-            Ok((resource, result?))
+            Ok(result?)
         }
     }
 }

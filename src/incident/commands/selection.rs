@@ -80,7 +80,9 @@ impl ChosenIncidents {
             .clone()
             .filter(|_| incidents.unlocks.is_empty())
         {
-            return Err(error.into());
+            bail!(
+                "{error}\nGive -n with the namespace of your unlocks, which you may not look for in all namespaces."
+            );
         }
         let caller = cluster.who_am_i().await?.username;
         let user = user.unwrap_or(&caller).to_owned();

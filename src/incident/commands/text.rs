@@ -1,14 +1,15 @@
 //! The output of `unlock`, `approve` and `lock`.
 
-use crate::api::pause::{Pause, Phase};
+use crate::api::pause::{Frozen, Pause, Phase};
 use crate::api::unlock::{Coverage, Unlock, approve_command};
 use crate::decision::message::MANAGER_NOT_READABLE;
 use crate::decision::message::advice::forecast_text;
 use crate::decision::{Fate, Outlook};
 use crate::gitops::manager_title;
+use crate::incident::verdict::{ChangeState, Finding, Verdict};
 use crate::k8s::admission::Operation;
-use crate::k8s::object::ObjectRef;
-use crate::text::printable;
+use crate::k8s::object::{ObjectRef, shell_word};
+use crate::text::{credentials, printable};
 
 pub(super) fn lines(lines: impl IntoIterator<Item = String>) -> String {
     lines
@@ -47,15 +48,17 @@ pub(crate) fn opened(unlock: &Unlock) -> String {
 }
 
 pub(crate) fn paused(unlock: &Unlock, message: &str, target: &str) -> String {
-    let object = match unlock.coverage() {
-        Some(Coverage::Object(_)) => target.split(" --user").next().unwrap_or(target).to_owned(),
-        _ if unlock.reference.namespace.is_empty() => "-A".into(),
-        _ => format!("-n {}", unlock.reference.namespace),
+    let scope = match &*unlock.reference.namespace {
+        "" => String::new(),
+        namespace => format!(" -n {namespace}"),
     };
     lines([
         format!("Pause: {message}."),
-        format!("After your fix: handsoff backport {object} --repo . --commit, and push"),
-        format!("To end it early: handsoff lock {target}"),
+        format!(
+            "After your fix: handsoff backport{scope} --ticket {} --repo . --commit",
+            shell_word(&unlock.reason)
+        ),
+        format!("Once that is merged: handsoff lock {target} --repo ."),
     ])
 }
 
@@ -73,19 +76,38 @@ pub(crate) fn requested(request: &Unlock) -> String {
     ])
 }
 
-pub(crate) fn approved(request: &Unlock) -> String {
+/// What the approver is asked to agree to.
+pub(crate) fn asked(request: &Unlock, frozen: &Frozen) -> String {
     let pause = if request.wants_pause() {
         ", with a pause"
     } else {
         ""
     };
-    lines([format!(
-        "Approved: {} may edit {} for {}{pause}. The reason is: {}",
+    let granter = request
+        .spec
+        .granted_by
+        .iter()
+        .map(|name| format!("Asked for by: {name}"));
+    let freezing = (!frozen.is_empty()).then(|| format!("The pause also freezes {frozen}."));
+    let opening = format!(
+        "{} asks to edit {} for {}{pause}.",
         request.user,
         request.target(),
-        request.spec.duration,
-        request.reason
-    )])
+        request.spec.duration
+    );
+    lines(
+        [opening, format!("The reason is: {}", request.reason)]
+            .into_iter()
+            .chain(granter)
+            .chain(freezing),
+    )
+}
+
+pub(crate) fn findings(findings: &[Finding]) -> String {
+    let open = findings
+        .iter()
+        .filter(|finding| finding.state != ChangeState::InGit);
+    lines(open.map(|finding| credentials::hide(&finding.message)))
 }
 
 /// Says what the manager will do about an edit, and how to pause it.
@@ -99,7 +121,14 @@ fn outlook_lines(outlook: &Outlook) -> Vec<String> {
     let forecast = forecast_text(&outlook.forecast, Operation::Update);
     let mut lines = vec![
         format!("{manager} still applies Git. If you change a field that Git sets, {forecast}."),
-        "To pause it, unlock with --pause. Or by hand:".into(),
+        format!(
+            "To pause it, unlock with --pause.{}",
+            if outlook.pause.is_empty() {
+                ""
+            } else {
+                " Or by hand:"
+            }
+        ),
     ];
     for step in &outlook.pause {
         lines.push(format!("  {}", step.command()));
@@ -139,20 +168,39 @@ pub(crate) fn still_covering(unlock: &Unlock) -> String {
     )])
 }
 
-/// What became of a pause when its unlock was ended.
-pub(crate) fn pause_outcome(pause: &Pause) -> String {
+/// What became of a pause when its unlock was ended. `verdict` is that of a comparison with a checkout.
+pub(crate) fn pause_outcome(pause: &Pause, verdict: Option<Verdict>) -> String {
     let (name, message) = (&pause.reference, &pause.status.message);
     lines([match pause.status.phase {
         Phase::Ended => format!("The pause has ended ({name}): {message}."),
         Phase::Refused => format!("Nothing was paused ({name}): {message}."),
-        Phase::Outlasting => {
-            format!("The pause stays ({name}): {message}. --force resumes anyway.")
+        Phase::Outlasting if verdict == Some(Verdict::Asks) => {
+            format!("The pause stays ({name}). To accept Git's values, repeat this with --yes.")
         }
+        Phase::Outlasting if verdict == Some(Verdict::Holds) => {
+            format!("The pause stays ({name}). Once Git has the edits, repeat this.")
+        }
+        Phase::Outlasting => format!("The pause stays ({name}): {message}."),
         Phase::Resuming => {
-            format!("The pause is ending ({name}): {message}, and a parent has yet to apply them.")
+            format!(
+                "The pause is ending ({name}): {message}. A manager is not resumed yet, or waits for its parent to apply Git."
+            )
         }
         Phase::Pausing | Phase::Holding | Phase::Checking => format!(
             "The pause stays ({name}): the controller has not answered; see `handsoff status`."
         ),
     }])
+}
+
+pub(crate) fn requested_pause(request: &Unlock) -> String {
+    let ObjectRef {
+        namespace, name, ..
+    } = &request.reference;
+    lines([
+        format!(
+            "The pause was requested ({}). It begins when an approver runs:",
+            request.reference
+        ),
+        format!("  {}", approve_command(namespace, name)),
+    ])
 }

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 
 use crate::api::pause::{Pause, Phase};
-use crate::api::unlock::{Resource, Unlock, kind_in};
+use crate::api::unlock::Unlock;
+use crate::cluster::own_resources::OwnResources;
 use crate::cluster::{ApiError, Cluster};
 use crate::k8s::json::Document;
 use crate::k8s::object::ObjectRef;
@@ -15,26 +16,37 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const PAUSING_TIMEOUT: Duration = Duration::from_mins(1);
 
-pub(crate) async fn until_gone(cluster: &Cluster, object: &ObjectRef) -> Result<(), ApiError> {
-    while cluster.get_own(object).await?.is_some() {
+/// The controller opens the unlock, and then deletes the request.
+pub(crate) async fn for_approval(cluster: &Cluster, request: &Unlock) -> anyhow::Result<Unlock> {
+    while cluster.get_own(&request.reference).await?.is_some() {
         tokio::time::sleep(2 * POLL_INTERVAL).await;
     }
-    Ok(())
+    let own = OwnResources::read(cluster, &request.reference.namespace).await?;
+    let opened = own
+        .unlocks
+        .into_iter()
+        .find(|listed| listed.is_opened_from(request));
+    Ok(opened
+        .context("the request was turned down, or has lapsed")?
+        .unlock)
 }
 
-/// The controller opens the unlock under the request's name, and then deletes the request.
-pub(crate) async fn for_approval(
+/// Reads a request. For one with a pause, it waits until the controller has said what that would freeze.
+pub(crate) async fn for_request(
     cluster: &Cluster,
-    request: &Unlock,
-) -> anyhow::Result<Document<'static>> {
-    let ObjectRef {
-        namespace, name, ..
-    } = &request.reference;
-    until_gone(cluster, &request.reference).await?;
-    let opened = cluster
-        .get_own(&kind_in(namespace).named(namespace, name))
-        .await?;
-    opened.context("the request was turned down, or has lapsed")
+    reference: &ObjectRef,
+) -> Result<Option<Document<'static>>, ApiError> {
+    let began = Instant::now();
+    loop {
+        let found = cluster.get_own(reference).await?;
+        let is_unseen = |found: &Document<'_>| {
+            found.root().at("spec.pause").is_true() && !found.root().at("status.isSeen").is_true()
+        };
+        if !found.as_ref().is_some_and(is_unseen) || began.elapsed() >= ANSWER_TIMEOUT {
+            return Ok(found);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
 }
 
 /// Reads the pause until `is_settled`, or until the time is up. Returns `None` if it does not exist by then.
@@ -57,30 +69,19 @@ pub(crate) async fn for_phase(
     }
 }
 
-/// Returns what the controller says once the pause holds, or else why it does not.
+/// Returns the pause once it holds or was refused, or as it is when the time is up. Without a controller there is none.
 pub(crate) async fn for_pause(
     cluster: &Cluster,
     unlock: &Unlock,
-) -> Result<Result<String, String>, ApiError> {
-    let namespace = &unlock.reference.namespace;
-    let reference = Resource::Pause
-        .kind_in(namespace)
-        .named(namespace, &Pause::name_for(unlock));
+) -> Result<Option<Pause>, ApiError> {
+    let reference = Pause::reference_for(unlock);
     if for_phase(cluster, &reference, ANSWER_TIMEOUT, |pause| pause.is_some())
         .await?
         .is_none()
     {
-        return Ok(Err(
-            "handsoff's controller does not answer; see `handsoff status`".into(),
-        ));
+        return Ok(None);
     }
     let has_settled =
         |pause: Option<&Pause>| pause.is_none_or(|pause| pause.status.phase != Phase::Pausing);
-    Ok(
-        match for_phase(cluster, &reference, PAUSING_TIMEOUT, has_settled).await? {
-            Some(Pause { status, .. }) if status.phase == Phase::Holding => Ok(status.message),
-            Some(Pause { status, .. }) if !status.message.is_empty() => Err(status.message),
-            _ => Err("the controller has not paused the manager; see `kubectl get pauses`".into()),
-        },
-    )
+    for_phase(cluster, &reference, PAUSING_TIMEOUT, has_settled).await
 }

@@ -1,4 +1,4 @@
-//! Events on unlocks, requests and pauses.
+//! Events on unlocks, requests and pauses, and on the namespaces that a pause freezes.
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -38,7 +38,14 @@ impl Controller {
                 ..ObjectMeta::default()
             },
             involved_object: ObjectReference {
-                api_version: Some(api_version(&object.group, "v1alpha1")),
+                api_version: Some(api_version(
+                    &object.group,
+                    if object.group.is_empty() {
+                        "v1"
+                    } else {
+                        "v1alpha1"
+                    },
+                )),
                 kind: Some(object.kind.clone()),
                 namespace: Some(object.namespace.clone()),
                 name: Some(object.name.clone()),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::audit::journal::{host_name, new_id};
 use crate::cluster::{ApiError, Cluster, Patch, built_in};
 use crate::k8s::api_resources::{ApiKind, Scope};
-use crate::k8s::object::ObjectRef;
+
 use crate::runtime::health::{Component, Health};
 use crate::text::shortened;
 
@@ -81,8 +81,7 @@ impl Lease {
             .is_some_and(|at| at.elapsed() < VALID_FOR)
     }
 
-    pub(super) fn note_paused(&self, objects: &[ObjectRef]) {
-        let names: Vec<_> = objects.iter().map(ToString::to_string).collect();
+    pub(super) fn note_paused(&self, names: &[String]) {
         *self.paused.lock() = Some(shortened(&names.join(", "), 2048));
     }
 

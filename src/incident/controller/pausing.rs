@@ -1,129 +1,80 @@
-//! Takes each pause one step further: turns switches on, asks the managers about Git, and turns the pause fields off.
+//! Takes each pause one step further, and keeps its pause fields on for as long as it lasts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
-use std::sync::atomic::Ordering;
+use serde_json::json;
 
 use super::Controller;
 use super::events::Severity;
-use crate::api::pause::{Pause, PauseStatus, Phase};
-use crate::cluster::{ApiError, Patch};
-use crate::gitops::APPLICATION;
-use crate::gitops::argo::REFRESH;
-use crate::gitops::cache::Cache;
-use crate::gitops::live::{Live, Unread};
-use crate::gitops::pause::pause_field::{Holder, Mark, PauseField};
-use crate::gitops::pause::plan::{self, Hold, Pauser, Plan, is_applying};
-use crate::incident::covered_members;
+use crate::api::pause::{HeldField, Outcome, Pause, PauseStatus, Phase};
+use crate::cluster::ApiError;
+use crate::fields::writers::HANDSOFF;
+use crate::gitops;
+use crate::gitops::live::Live;
+use crate::gitops::pause::mark::{Holder, Mark, Purpose};
+use crate::gitops::pause::pause_field::PauseField;
+use crate::gitops::pause::plan::Hold;
 use crate::incident::pause_state::{self, Sighting};
-use crate::incident::sync_evidence::{self, ManagersVerdict};
-use crate::k8s::object::ObjectRef;
+use crate::incident::reach;
+use crate::k8s::json::hash::{canonical, sha256};
+use crate::k8s::object::{NAMESPACE, ObjectRef};
 
 /// A pause that is over stays this long, so that `lock` and `kubectl get` can say how it ended.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(1);
+/// One whose edits may be missing from Git stays longer, because `backport --ticket` reads them from it.
+const KEPT_FOR_BACKPORT: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A parent that is failing can keep a pause resuming for long.
+const RESUMING_TIME: SignedDuration = SignedDuration::from_secs(10);
 
-/// Whether the phase should last only moments.
-pub(super) fn is_passing(phase: Phase) -> bool {
-    matches!(phase, Phase::Pausing | Phase::Checking)
+/// Whether the status should last only moments.
+pub(super) fn is_passing(status: &PauseStatus) -> bool {
+    let is_resuming = status.phase == Phase::Resuming
+        && Timestamp::now().duration_since(status.since) < RESUMING_TIME;
+    matches!(status.phase, Phase::Pausing | Phase::Checking)
+        || status.refresh.is_some()
+        || is_resuming
 }
 
-/// The marks that are on managers and projects now.
-fn marks(cache: &Cache, live: &Live) -> Result<BTreeMap<ObjectRef, Mark>, Unread> {
-    for object in cache.with_pause_mark() {
-        live.get(object)?;
-    }
-    // What was marked in this pass has not reached the cache yet.
-    Ok(live
-        .0
-        .iter()
-        .filter_map(|(object, value)| Some((object.clone(), Mark::of(value)?)))
-        .collect())
-}
-
-/// The managers of the covered objects, and those that the pause held before and that may list nothing at present.
-fn managers_of(pause: &Pause, cache: &Cache, live: &Live) -> Result<BTreeSet<ObjectRef>, Unread> {
-    let covering = pause
-        .coverage()
-        .map(|coverage| covered_members(cache, &pause.reference.namespace, &coverage));
-    let holders = marks(cache, live)?
-        .into_values()
-        .flat_map(|mark| mark.holders);
-    let held = holders
-        .filter(|holder| holder.pause == pause.uid)
-        .map(|holder| holder.manager);
-    let managers: BTreeSet<_> = covering
-        .unwrap_or_default()
-        .into_keys()
-        .chain(held)
-        .collect();
-    for manager in &managers {
-        live.get(manager)?;
-    }
-    Ok(managers)
+fn digest_of(object: &ObjectRef, holder: &Holder) -> String {
+    sha256(&canonical(&json!([object, holder.application])))[..16].into()
 }
 
 impl Controller {
-    async fn with_live<T>(
-        &self,
-        live: &mut Live,
-        core: impl Fn(&Cache, &Live) -> Result<T, Unread>,
-    ) -> Result<T, ApiError> {
-        self.cluster
-            .with_live(|| self.reflector.cache(), live, core)
-            .await
-    }
-
-    async fn write(
-        &self,
-        object: &ObjectRef,
-        patch: Value,
-        live: &mut Live,
-    ) -> Result<(), ApiError> {
-        let api = self
-            .reflector
-            .cache()
-            .catalog
-            .find(&object.group, &object.kind)
-            .cloned();
-        let api = api
-            .ok_or_else(|| ApiError::NotFound(format!("the server has no kind {}", object.kind)))?;
-        // After a failure the object is read again.
-        live.0.remove(object);
-        let written = self
-            .cluster
-            .patch(&api, &object.namespace, &object.name, &Patch::Merge(patch))
-            .await?;
-        live.0.insert(
-            object.clone(),
-            written.root().to_value().unwrap_or_default(),
-        );
-        Ok(())
-    }
-
-    /// Returns the phase that the pause is in afterwards.
+    /// Returns the status that the pause has afterwards.
     pub(super) async fn advance(
         &self,
         pause: &Pause,
         is_unlock_open: bool,
         live: &mut Live,
-    ) -> Result<Phase, ApiError> {
+    ) -> Result<PauseStatus, ApiError> {
         let (old, now) = (&pause.status, Timestamp::now());
         let result = match old.phase {
             Phase::Ended | Phase::Refused => {
-                if !is_unlock_open && now.duration_since(old.since) > KEPT_FOR {
+                let is_settled = old.outcome.is_some_and(|outcome| {
+                    matches!(
+                        outcome,
+                        Outcome::Reverted | Outcome::InGit | Outcome::Superseded
+                    )
+                }) || !pause.writes.are_kept();
+                if !is_unlock_open
+                    && now.duration_since(old.since)
+                        > if is_settled {
+                            KEPT_FOR
+                        } else {
+                            KEPT_FOR_BACKPORT
+                        }
+                {
                     self.cluster
                         .delete_own(&pause.reference, &pause.uid)
                         .await?;
+                    return Ok(old.clone());
                 }
-                return Ok(old.phase);
+                Ok(pause_state::after_the_end(pause, now))
             }
             Phase::Resuming => self.resume(pause, live).await,
-            _ => match pause_state::on_a_persons_word(pause, is_unlock_open, now) {
-                Some(status) => Ok(status),
-                None => self.keep_paused(pause, is_unlock_open, live).await,
-            },
+            _ => self.hold_or_end(pause, is_unlock_open, live).await,
         };
         let new = match &result {
             Ok(status) => status.clone(),
@@ -131,18 +82,21 @@ impl Controller {
             // The error may name a manager, so only the controller's log has it.
             Err(_) => old.enter(old.phase, "the controller could not read or write a manager, and keeps trying; its log says why", now),
         };
-        if new != *old {
+        if new != *old && !pause.is_deleted {
             let patch = json!({"metadata": {"resourceVersion": pause.version}, "status": new});
             self.cluster
                 .patch_own(&pause.reference, &pause.uid, patch)
                 .await?;
-            self.announce_phase(pause, &new).await;
+            self.announce(pause, &new).await;
         }
-        result.map(|status| status.phase)
+        result
     }
 
-    async fn announce_phase(&self, pause: &Pause, status: &PauseStatus) {
+    async fn announce(&self, pause: &Pause, status: &PauseStatus) {
         let (severity, reason) = match status.phase {
+            _ if status.stray_sync != pause.status.stray_sync => {
+                (Severity::Warning, "SyncedWhilePaused")
+            }
             phase if phase == pause.status.phase => return,
             Phase::Holding => (Severity::Normal, "Paused"),
             Phase::Outlasting => (Severity::Warning, "PauseOutlastsUnlock"),
@@ -150,69 +104,178 @@ impl Controller {
             Phase::Refused => (Severity::Warning, "PauseRefused"),
             Phase::Pausing | Phase::Checking | Phase::Resuming => return,
         };
-        let message = format!("{}: {}", pause.spec.unlock.target, status.message);
+        let unlock = &pause.spec.unlock;
+        let message = format!("{}: {}", unlock.target, status.message);
         self.emit(&pause.reference, &pause.uid, severity, reason, &message)
             .await;
+        let (severity, reason, state) = match reason {
+            "Paused" => (Severity::Warning, "DeploymentsPaused", "is paused"),
+            "Resumed" => (
+                Severity::Normal,
+                "DeploymentsResumed",
+                "is no longer paused",
+            ),
+            _ => return,
+        };
+        for name in &status.frozen.namespaces {
+            let message = format!(
+                "a manager that deploys to {name} {state} for {} ({}): {}",
+                unlock.spec.user, pause.reference, unlock.spec.reason
+            );
+            // With a namespace of its own, the Event is kept where that namespace's people look.
+            self.emit(&NAMESPACE.named(name, name), "", severity, reason, &message)
+                .await;
+        }
     }
 
-    async fn keep_paused(
+    async fn hold_or_end(
         &self,
         pause: &Pause,
         is_unlock_open: bool,
         live: &mut Live,
     ) -> Result<PauseStatus, ApiError> {
-        let managers = self
-            .with_live(live, |cache, live| managers_of(pause, cache, live))
-            .await?;
-        let mut plans = Vec::new();
+        let managers = self.managers_of(&pause.unlock(), &pause.uid, live);
+        let mut resumed_by_hand = Ok(false);
         for manager in &managers {
-            plans.push((manager, self.plan(manager, live).await?));
+            let is_resumed = self.check_marks(pause, manager, live).await;
+            resumed_by_hand = resumed_by_hand.and_then(|any| Ok(any | is_resumed?));
         }
-        let obstacle = if managers.is_empty() {
-            Some(self.why_no_manager())
-        } else {
-            plans.iter().find_map(|(_, plan)| plan.obstacle)
-        };
-        if let (Some(obstacle), Phase::Pausing) = (obstacle, pause.status.phase) {
-            return Ok(pause
-                .status
-                .enter(Phase::Refused, obstacle, Timestamp::now()));
+        if let Some(status) =
+            pause_state::on_a_persons_word(pause, is_unlock_open, Timestamp::now())
+        {
+            return Ok(status);
+        }
+        match resumed_by_hand {
+            Ok(true) => Ok(pause.status.resume(
+                Outcome::Forced,
+                None,
+                "somebody resumed the manager by hand",
+                Timestamp::now(),
+            )),
+            checked => checked.and(
+                self.keep_paused(pause, &managers, is_unlock_open, live)
+                    .await,
+            ),
+        }
+    }
+
+    /// Looks at the fields that the pause has held for `manager`. Returns whether a person has turned one off. A mark that
+    /// was removed from a field that is still on is written again.
+    async fn check_marks(
+        &self,
+        pause: &Pause,
+        manager: &ObjectRef,
+        live: &mut Live,
+    ) -> Result<bool, ApiError> {
+        let mut places = Vec::new();
+        {
+            let cache = self.reflector.cache();
+            let (mut next, mut visited) = (vec![manager.clone()], BTreeSet::new());
+            while let Some(link) = next.pop() {
+                let project = cache
+                    .index
+                    .get(&link)
+                    .and_then(|known| known.profile.project.clone());
+                let parents = project
+                    .iter()
+                    .chain([&link])
+                    .filter_map(|object| cache.parent_of(object));
+                next.extend(parents.filter(|parent| visited.insert(*parent)).cloned());
+                places.extend(project.map(|project| (project, Some(link.name.clone()))));
+                places.push((link, None));
+            }
+        }
+        for (object, application) in places {
+            let holder = Holder {
+                pause: pause.uid.clone(),
+                manager: manager.clone(),
+                application,
+            };
+            let digest = digest_of(&object, &holder);
+            let (Some(held), Some(pause_field)) = (
+                pause.status.held.iter().find(|held| held.digest == digest),
+                PauseField::of(&object),
+            ) else {
+                continue;
+            };
+            let current = self.read(&object, live).await?;
+            if !pause_field.is_on(&current, holder.application.as_deref()) {
+                if pause.status.phase != Phase::Pausing
+                    && !pause_field.is_owned_by(&current, &gitops::field_managers())
+                {
+                    return Ok(true);
+                }
+            } else if Mark::of(&current).is_none() && pause_field.is_owned_by(&current, &[HANDSOFF])
+            {
+                self.write(
+                    &object,
+                    pause_field.mark_again(&current, &holder, &held.was, held.is_declared),
+                    live,
+                )
+                .await?;
+            }
+        }
+        Ok(false)
+    }
+
+    /// One manager's error does not keep the others from being held.
+    async fn keep_paused(
+        &self,
+        pause: &Pause,
+        managers: &BTreeSet<ObjectRef>,
+        is_unlock_open: bool,
+        live: &mut Live,
+    ) -> Result<PauseStatus, ApiError> {
+        let (mut plans, mut result) = (Vec::new(), Ok(()));
+        for manager in managers {
+            result = result.and(
+                self.plan(manager, live)
+                    .await
+                    .map(|plan| plans.push((manager.clone(), plan))),
+            );
+        }
+        let mut status = pause.status.clone();
+        if status.phase == Phase::Pausing && status.held.is_empty() {
+            let unlock = pause.unlock();
+            let obstacle = plans
+                .iter()
+                .find_map(|(_, plan)| plan.obstacle)
+                .or(managers.is_empty().then(|| self.why_no_manager()));
+            if let Some(obstacle) = obstacle {
+                return Ok(status.enter(Phase::Refused, obstacle, Timestamp::now()));
+            }
+            status.frozen = reach::frozen_by(&self.reflector.cache(), &unlock, &plans);
+            if let Some(objection) = reach::objection(
+                &unlock,
+                &status.frozen,
+                &self.policy.current.load().policy.unlock,
+            ) {
+                return Ok(status.enter(Phase::Refused, &objection, Timestamp::now()));
+            }
         }
         let mut seen = Sighting {
             is_unlock_open,
             ..Sighting::default()
         };
+        status.held.clear();
         for (manager, plan) in &plans {
             for hold in &plan.holds {
-                self.hold(pause, manager, hold, live, &mut seen).await?;
+                let held = self.hold(pause, manager, hold, live, &mut seen).await;
+                result = result.and(held.map(|held| status.held.push(held)));
             }
         }
-        let mut holders = self
-            .with_live(live, marks)
-            .await?
-            .into_values()
-            .flat_map(|mark| mark.holders);
+
+        result?;
+        let mut holders = self.marks(live).into_values().flat_map(|mark| mark.holders);
         seen.holds_anything = holders.any(|holder| holder.pause == pause.uid);
+        status.has_ended_a_sync |= self
+            .end_syncs(pause, &plans, seen.has_switched, live)
+            .await?;
         self.observe(pause, &plans, live, &mut seen).await?;
         seen.now = Timestamp::now();
-        let status = pause_state::next(pause, &seen);
-        self.ask_for_comparisons(&status, &managers, live).await?;
+        let status = pause_state::next(pause, status, &seen);
+        self.ask_for_refresh(&status, managers, live).await;
         Ok(status)
-    }
-
-    async fn plan(&self, manager: &ObjectRef, live: &mut Live) -> Result<Plan, ApiError> {
-        let has_auto_sync_switch = !self.lacks_auto_sync_switch.load(Ordering::Relaxed);
-        self.with_live(live, |cache, live| {
-            plan::plan(
-                cache,
-                Pauser::Controller {
-                    live,
-                    has_auto_sync_switch,
-                },
-                manager,
-            )
-        })
-        .await
     }
 
     fn why_no_manager(&self) -> &'static str {
@@ -232,183 +295,46 @@ impl Controller {
         hold: &Hold,
         live: &mut Live,
         seen: &mut Sighting,
-    ) -> Result<(), ApiError> {
-        let holder = Holder {
-            pause: pause.uid.clone(),
-            manager: manager.clone(),
-            application: hold.application.clone(),
-        };
+    ) -> Result<HeldField, ApiError> {
         let Hold {
             object,
             pause_field,
+            application,
             is_declared,
-            ..
         } = hold;
-        let current = self
-            .with_live(live, |_, live| live.get(object).cloned())
-            .await?;
-        let was_held = Mark::of(&current).is_some_and(|mark| mark.holders.contains(&holder));
-        let is_on = |object: &Value| pause_field.is_on(object, hold.application.as_deref());
-        if was_held && !is_on(&current) && !is_declared && pause.status.phase != Phase::Pausing {
-            seen.was_resumed_by_hand = true;
-        } else if let Some(patch) = pause_field.hold(&current, &holder, *is_declared) {
-            self.write(object, patch, live).await?;
+        let holder = Holder {
+            pause: pause.uid.clone(),
+            manager: manager.clone(),
+            application: application.clone(),
+        };
+        let terms = &pause.spec.unlock.spec;
+        let ticket = self
+            .policy
+            .current
+            .load()
+            .policy
+            .unlock
+            .ticket_in(&terms.reason);
+        let purpose = Purpose {
+            user: terms.user.clone(),
+            ticket: ticket.unwrap_or_else(|| terms.reason.clone()),
+        };
+        let mut current = self.read(object, live).await?;
+        if let Some(patch) = pause_field.hold(&current, &holder, &purpose, *is_declared) {
+            let was_held = Mark::of(&current).is_some_and(|mark| mark.holders.contains(&holder));
+            seen.was_resumed_by_a_parent |=
+                was_held && !pause_field.is_on(&current, application.as_deref());
             seen.has_switched = true;
-            if *pause_field == PauseField::AutoSync && !live.get(object).is_ok_and(is_on) {
+            self.write(object, patch, live).await?;
+            current = self.read(object, live).await?;
+            if *pause_field == PauseField::AutoSync && !pause_field.is_on(&current, None) {
                 self.lacks_auto_sync_switch.store(true, Ordering::Relaxed);
             }
         }
-        Ok(())
-    }
-
-    async fn observe(
-        &self,
-        pause: &Pause,
-        plans: &[(&ObjectRef, Plan)],
-        live: &mut Live,
-        seen: &mut Sighting,
-    ) -> Result<(), ApiError> {
-        let commit = pause
-            .spec
-            .resume
-            .as_ref()
-            .and_then(|resume| resume.revision.as_deref());
-        let coverage = pause.coverage();
-        let home = &pause.reference.namespace;
-        let look = |cache: &Cache, live: &Live| {
-            let (mut is_busy, mut has_arrived, mut managers) =
-                (false, commit.is_some(), Vec::new());
-            for &(manager, ref plan) in plans {
-                let is_paused = |link: &ObjectRef| plan.holds.iter().any(|hold| hold.pauses(link));
-                for link in cache
-                    .managers_above(manager)
-                    .iter()
-                    .filter(|link| is_paused(link))
-                    .chain([manager])
-                {
-                    is_busy |= is_applying(live.get(link)?);
-                }
-                if let Some(commit) = commit {
-                    has_arrived &=
-                        sync_evidence::has_arrived(cache, live, manager, commit, is_paused)?;
-                }
-                managers.push((manager, live.get(manager)?));
-            }
-            let is_covered = |member: &ObjectRef, manager: &ObjectRef| {
-                coverage
-                    .as_ref()
-                    .is_some_and(|it| it.covers_member(home, member, manager))
-            };
-            Ok((
-                is_busy,
-                has_arrived,
-                ManagersVerdict::of(managers, is_covered),
-            ))
-        };
-        (seen.is_applying, seen.has_commit_arrived, seen.comparison) =
-            self.with_live(live, look).await?;
-        Ok(())
-    }
-
-    async fn ask_for_comparisons(
-        &self,
-        status: &PauseStatus,
-        managers: &BTreeSet<ObjectRef>,
-        live: &mut Live,
-    ) -> Result<(), ApiError> {
-        for manager in managers.iter().filter(|manager| manager.is(APPLICATION)) {
-            let is_due = live.get(manager).is_ok_and(|application| {
-                application.is_object()
-                    && application["metadata"]["annotations"][REFRESH].is_null()
-                    && pause_state::awaits_comparison(
-                        status,
-                        sync_evidence::compared_at(application),
-                    )
-            });
-            if is_due {
-                self.write(
-                    manager,
-                    json!({"metadata": {"annotations": {REFRESH: "normal"}}}),
-                    live,
-                )
-                .await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// A parent is resumed first. If a commit has the edits, it may change what the parent defines, so the child waits
-    /// until the parent has applied that.
-    async fn resume(&self, pause: &Pause, live: &mut Live) -> Result<PauseStatus, ApiError> {
-        let status = &pause.status;
-        let commit = pause
-            .spec
-            .resume
-            .as_ref()
-            .and_then(|resume| resume.revision.as_deref());
-        let commit = commit.filter(|_| commit == status.revision.as_deref());
-        let mut ours: Vec<_> = self.with_live(live, marks).await?.into_iter().collect();
-        ours.retain(|(_, mark)| mark.holders.iter().any(|holder| holder.pause == pause.uid));
-        ours.sort_by_key(|(_, mark)| mark.is_declared);
-        let mut is_waiting = false;
-        for (object, mark) in ours {
-            let may_go = |cache: &Cache, live: &Live| match (commit, PauseField::of(&object)) {
-                (Some(commit), Some(pause_field))
-                    if mark.is_declared
-                        && pause_field != PauseField::Windows
-                        && pause_field.is_on(live.get(&object)?, None) =>
-                {
-                    sync_evidence::parents_have_applied(cache, live, &object, commit)
-                }
-                _ => Ok(true),
-            };
-            if self.with_live(live, may_go).await? {
-                self.release(&object, |holder| holder.pause == pause.uid, live)
-                    .await?;
-            } else {
-                is_waiting = true;
-            }
-        }
-        let phase = if is_waiting {
-            Phase::Resuming
-        } else {
-            Phase::Ended
-        };
-        Ok(status.enter(phase, &status.message, Timestamp::now()))
-    }
-
-    async fn release(
-        &self,
-        object: &ObjectRef,
-        has_ended: impl Fn(&Holder) -> bool,
-        live: &mut Live,
-    ) -> Result<(), ApiError> {
-        let patch = |_: &Cache, live: &Live| {
-            let current = live.get(object)?;
-            Ok(PauseField::of(object)
-                .and_then(|pause_field| pause_field.release(current, &has_ended)))
-        };
-        match self.with_live(live, patch).await? {
-            Some(patch) => self.write(object, patch, live).await,
-            None => Ok(()),
-        }
-    }
-
-    /// Resumes what is held for a pause that was deleted or is over. Returns what is still paused.
-    pub(super) async fn release_orphans(
-        &self,
-        pauses: &[Pause],
-        live: &mut Live,
-    ) -> Result<Vec<ObjectRef>, ApiError> {
-        let lasting: BTreeSet<_> = pauses
-            .iter()
-            .filter(|pause| !pause.status.phase.is_over())
-            .map(|pause| &pause.uid)
-            .collect();
-        for object in self.with_live(live, marks).await?.keys() {
-            self.release(object, |holder| !lasting.contains(&holder.pause), live)
-                .await?;
-        }
-        Ok(self.with_live(live, marks).await?.into_keys().collect())
+        Ok(HeldField {
+            digest: digest_of(object, &holder),
+            was: Mark::of(&current).unwrap_or_default().was,
+            is_declared: *is_declared,
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! What the controller does for requests and unlocks.
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Controller;
 use super::events::Severity;
@@ -9,6 +9,8 @@ use crate::api::pause::{Pause, PauseSpec, PauseStatus};
 use crate::api::unlock::{Resource, Spec, Unlock};
 use crate::cluster::ApiError;
 use crate::cluster::own_resources::{Listed, api};
+use crate::gitops::live::Live;
+use crate::incident::reach;
 use crate::policy::{self, Span};
 
 /// A conflict means that an earlier pass got this far before it was cut off.
@@ -19,36 +21,79 @@ fn once<T>(result: Result<T, ApiError>) -> Result<(), ApiError> {
     }
 }
 
+fn has_all_of(status: &Value, wanted: &Value) -> bool {
+    wanted
+        .as_object()
+        .into_iter()
+        .flatten()
+        .all(|(name, value)| status[name] == *value)
+}
+
 impl Controller {
-    pub(super) async fn settle_request(
+    /// Fills in what approvers see, whatever the request's maker has put there.
+    async fn describe_request(
         &self,
         Listed {
             unlock: request,
             status,
+            ..
         }: &Listed,
-        now: Timestamp,
+        live: &mut Live,
     ) -> Result<(), ApiError> {
+        let mut plans = Vec::new();
+        if request.wants_pause() {
+            for manager in self.managers_of(request, "", live) {
+                plans.push((manager.clone(), self.plan(&manager, live).await?));
+            }
+        }
+        let frozen = reach::frozen_by(&self.reflector.cache(), request, &plans);
+        let wanted = json!({"target": request.target(), "frozen": frozen, "isSeen": true});
+        if has_all_of(status, &wanted) {
+            return Ok(());
+        }
+        let (reference, uid) = (&request.reference, &request.uid);
+        self.cluster
+            .patch_own(reference, uid, json!({"status": wanted}))
+            .await?;
+        let freezing = if frozen.is_empty() {
+            String::new()
+        } else {
+            format!(", and to freeze {frozen}")
+        };
+        let message = format!(
+            "{} asks to unlock {}{freezing}: {}",
+            request.user,
+            request.target(),
+            request.reason
+        );
+        self.emit(
+            reference,
+            uid,
+            Severity::Normal,
+            "ApprovalRequested",
+            &message,
+        )
+        .await;
+        Ok(())
+    }
+
+    pub(super) async fn settle_request(
+        &self,
+        listed: &Listed,
+        unlocks: &[Listed],
+        live: &mut Live,
+    ) -> Result<(), ApiError> {
+        let (
+            Listed {
+                unlock: request,
+                status,
+                ..
+            },
+            now,
+        ) = (listed, Timestamp::now());
         let (reference, uid) = (&request.reference, &request.uid);
         if request.is_pending(now) {
-            if status["isSeen"] != true {
-                let patch = json!({"status": {"target": request.target(), "isSeen": true}});
-                self.cluster.patch_own(reference, uid, patch).await?;
-                let message = format!(
-                    "{} asks to unlock {}: {}",
-                    request.user,
-                    request.target(),
-                    request.reason
-                );
-                self.emit(
-                    reference,
-                    uid,
-                    Severity::Normal,
-                    "ApprovalRequested",
-                    &message,
-                )
-                .await;
-            }
-            return Ok(());
+            return self.describe_request(listed, live).await;
         }
         if let (Some(_), Ok((_, duration)), false) = (
             &request.spec.approved_by,
@@ -68,14 +113,20 @@ impl Controller {
                     .await?;
                 latest
             };
-            self.open(request, until.as_second() - now.as_second())
+            self.open(request, unlocks, until.as_second() - now.as_second())
                 .await?;
         }
         self.cluster.delete_own(reference, uid).await
     }
 
-    async fn open(&self, request: &Unlock, seconds: i64) -> Result<(), ApiError> {
-        if seconds <= 0 {
+    /// The unlock gets the request's name, unless another has that.
+    async fn open(
+        &self,
+        request: &Unlock,
+        unlocks: &[Listed],
+        seconds: i64,
+    ) -> Result<(), ApiError> {
+        if seconds <= 0 || unlocks.iter().any(|listed| listed.is_opened_from(request)) {
             return Ok(());
         }
         let spec = Spec {
@@ -83,24 +134,35 @@ impl Controller {
             ..(*request.spec).clone()
         };
         let namespace = &request.reference.namespace;
-        let manifest = json!({"metadata": {"name": request.reference.name}, "spec": spec});
-        once(
-            self.cluster
-                .create(&api(Resource::Unlock, namespace), namespace, manifest)
-                .await,
-        )
+        let is_namesake = |listed: &Listed| {
+            (
+                &listed.unlock.reference.namespace,
+                &listed.unlock.reference.name,
+            ) == (namespace, &request.reference.name)
+        };
+        let name = if unlocks.iter().any(is_namesake) {
+            request.unique_name()
+        } else {
+            request.reference.name.clone()
+        };
+        let manifest =
+            json!({"metadata": {"name": name}, "spec": spec, "status": {"request": request.uid}});
+        self.cluster
+            .create(&api(Resource::Unlock, namespace), namespace, manifest)
+            .await
+            .map(drop)
     }
 
     /// Makes the unlock's pause, if it asks for one, and fills in what `kubectl get` shows.
     pub(super) async fn announce_unlock(
         &self,
-        Listed { unlock, status }: &Listed,
+        Listed { unlock, status, .. }: &Listed,
         policy: &policy::Unlock,
         now: Timestamp,
     ) -> Result<(), ApiError> {
         let until = unlock.end(policy.max_duration.0);
         let wanted = json!({"target": unlock.target(), "until": until, "isSeen": true});
-        if !policy.honours(unlock, now) || *status == wanted {
+        if !policy.honours(unlock, now) || has_all_of(status, &wanted) {
             return Ok(());
         }
         let is_new = status["isSeen"] != true;
@@ -108,7 +170,7 @@ impl Controller {
         if is_new && unlock.wants_pause() {
             let namespace = &unlock.reference.namespace;
             let manifest = json!({
-                "metadata": {"name": Pause::name_for(unlock)},
+                "metadata": {"name": Pause::reference_for(unlock).name},
                 "spec": PauseSpec::of(unlock, until),
                 "status": PauseStatus { since: now, ..PauseStatus::default() },
             });

@@ -17,10 +17,10 @@ pub enum Shape {
 }
 
 const WORKLOADS: [&str; 5] = ["ant", "bee", "cat", "dog", "elk"];
-const TOOLS: [&str; 4] = ["kubectl-edit", "k9s", "OpenAPI-Generator", "Terraform"];
+pub const TOOLS: [&str; 4] = ["kubectl-edit", "k9s", "OpenAPI-Generator", "Terraform"];
 
 /// Each is a JSON patch of the pod's spec, in which `~` stands for its container. An empty one deletes the Deployment.
-const EDITS: [(&str, &str); 11] = [
+pub const EDITS: [(&str, &str); 11] = [
     (
         "image",
         r#"[{"op":"replace","path":"~/image","value":"shop/other:1.10"}]"#,
@@ -122,7 +122,7 @@ pub fn values() -> Value {
     json!({"apps": WORKLOADS.iter().map(|name| ((*name).to_owned(), app.clone())).collect::<Value>()})
 }
 
-fn manifest(name: &str) -> String {
+pub fn manifest(name: &str) -> String {
     let mut container = container();
     container["name"] = "web".into();
     let template = json!({"metadata": {"labels": {"app": name}}, "spec": with_pod_fields(json!({"containers": [container]}))});
@@ -309,7 +309,7 @@ impl Judge<'_> {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 

@@ -82,7 +82,7 @@ stringData: {password: {{ randAlphaNum 12 | quote }} }
 ];
 
 /// Each line is `EXIT STATUS | TEXT IN THE OUTPUT | SCRIPT`. A text after `!` must be missing. In a script, `k` is kubectl and
-/// `h` is handsoff with the checkout, both in the namespace of the last `# NAMESPACE` line, `pod` patches the pod's spec, and
+/// `h` is handsoff with the checkout, both in the namespace of the last `# NAMESPACE[: TITLE]` line, `pod` patches the pod's spec, and
 /// `admit` gives the tenant the role `edit` there.
 const ROWS: &str = r#"
 # client
@@ -317,10 +317,15 @@ fn each_known_pitfall_ends_in_the_right_value_or_a_refusal() {
 
 /// See [`ROWS`] for their form.
 pub fn check_rows(plane: &Plane, rows: &str) {
+    check_rows_as(plane, DEV, ":", rows);
+}
+
+/// `more` defines further shell functions.
+pub fn check_rows_as(plane: &Plane, user: &str, more: &str, rows: &str) {
     let (mut namespace, mut failures) = ("", Vec::new());
     for row in rows.trim().lines() {
         let [code, text, script] = row.splitn(3, " | ").collect::<Vec<_>>()[..] else {
-            namespace = row.trim_start_matches("# ");
+            namespace = row.trim_start_matches("# ").split(':').next().unwrap();
             continue;
         };
         let functions = format!(
@@ -328,7 +333,7 @@ pub fn check_rows(plane: &Plane, rows: &str) {
             admit() {{ for role in edit view; do k create rolebinding $role --clusterrole system:aggregate-to-$role --user {TENANT}; done; }}
             pod() {{ k patch deploy/web --type json -p "[{{${{1/\~//spec/template/spec/containers/0}}}}]"; }}"#
         );
-        let output = plane.sh(DEV, &format!("{functions}; {script}"));
+        let output = plane.sh(user, &format!("{functions}; {more}; {script}"));
         let said = output.stdout + &output.stderr;
         let is_right = text
             .strip_prefix('!')

@@ -123,6 +123,7 @@ fn an_unlock_needs_a_ticket_and_a_second_person() {
     });
     edit(&plane, TENANT).ok();
     a_grantee_can_end_their_own(&plane);
+    what_is_approved_is_what_was_shown_and_opens(&plane);
     plane.ok(TENANT, "handsoff lock cm/settings -n shop");
     let row = installation.await_outcome("INC-9", "unknown");
     assert_eq!(
@@ -183,4 +184,37 @@ fn a_grantee_can_end_their_own(plane: &Plane) {
     );
     edit(plane, GRANTEE).fails(1, "denied");
     edit(plane, TENANT).ok();
+}
+
+fn what_is_approved_is_what_was_shown_and_opens(plane: &Plane) {
+    let open = plane.field("unlocks -n shop", ".items[0].metadata.name");
+    let request = |status: Value| {
+        let spec =
+            json!({"user": TENANT, "reason": "INC-9", "duration": "10m", "namespace": "shop"});
+        let manifest = json!({"apiVersion": "handsoff.dev/v1alpha1", "kind": "UnlockRequest", "metadata": {"name": open, "namespace": "shop"}, "spec": spec, "status": status});
+        plane.pipe(TENANT, "kubectl create -f -", &manifest.to_string())
+    };
+    request(json!({"target": "ConfigMap payments/harmless", "isSeen": true}))
+        .fails(1, "only the controller writes its status");
+    request(json!({})).ok();
+    let approved = plane.sh(
+        COLLEAGUE,
+        &format!("handsoff approve {open} -n shop -o json"),
+    );
+    assert!(
+        approved
+            .stderr
+            .contains("asks to edit everything in namespace shop"),
+        "{approved:?}"
+    );
+    let name = approved.json()["unlock"]["name"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    assert_ne!(name, open, "another unlock has the request's name");
+    assert_eq!(
+        plane.field(&format!("unlock/{name} -n shop"), ".spec.namespace"),
+        "shop"
+    );
+    plane.ok(TENANT, "handsoff lock namespace/shop");
 }

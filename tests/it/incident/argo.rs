@@ -2,20 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{COLLEAGUE, Installation, await_no_pause, settings};
+use super::faults::application_set;
+use super::{COLLEAGUE, Installation, await_no_pause, from_runbook, settings};
 use crate::backport::clone;
-use crate::fixtures::patched;
+
 use crate::testbed::argo::{Argo, CONTROLLER, deployment};
 use crate::testbed::plane::{ADMIN, Plane, TENANT};
 
 const MANAGERS: &str = "applications,appprojects -n argocd";
-
-/// The first line of the runbook that begins with `start`.
-fn from_runbook(start: &str) -> String {
-    let runbook = crate::project::read("docs/runbook.md");
-    let line = runbook.lines().find(|line| line.starts_with(start));
-    line.unwrap_or_else(|| panic!("{start}")).to_owned()
-}
 
 /// Gives Argo CD the chance to heal the Deployment, and returns its image then.
 fn image_after_a_comparison(
@@ -64,17 +58,6 @@ fn commit_apps(argo: &Argo<'_>) {
     ]);
 }
 
-fn application_set(argo: &Argo<'_>) -> Value {
-    let template = patched(
-        argo.application("generated", "shop", &json!({})),
-        &json!({"apiVersion": null, "kind": null}),
-    );
-    json!({
-        "apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "metadata": {"name": "set", "namespace": "argocd"},
-        "spec": {"generators": [{"list": {"elements": [{"only": "one"}]}}], "template": template},
-    })
-}
-
 #[test]
 #[ignore = "needs a control plane: run ./dev test"]
 fn the_runbook_works_as_written_and_no_fix_is_undone() {
@@ -82,7 +65,10 @@ fn the_runbook_works_as_written_and_no_fix_is_undone() {
     let mut argo = Argo::start(&plane);
     argo.start_application_sets();
     commit_apps(&argo);
-    plane.apply(CONTROLLER, &application_set(&argo).to_string());
+    plane.apply(
+        CONTROLLER,
+        &application_set(&argo, "generated", &json!({})).to_string(),
+    );
     argo.deploy("root", "argocd", &json!({}));
     for name in ["shop", "spelled", "generated"] {
         argo.refresh(name);
@@ -140,7 +126,10 @@ fn under_an_app_of_apps(plane: &Plane, argo: &Argo<'_>, installation: &Installat
         &format!("cd work && {}", lock.replace(" --repo .", "")),
     );
     assert!(
-        locked.code == 1 && locked.stdout.contains("resuming would undo edits"),
+        locked.code == 1
+            && locked
+                .stdout
+                .contains(r#"it is "shop/web:1.1", and Git had "shop/web:1.0""#),
         "{locked:?}"
     );
     plane
@@ -302,6 +291,7 @@ fn where_the_parent_must_be_paused_too(
     argo: &Argo<'_>,
     installation: &Installation<'_>,
 ) {
+    plane.ok(ADMIN, "kubectl create clusterrolebinding unlockers --clusterrole handsoff-unlocker --group tenants");
     plane.ok(TENANT, "git -C work pull -q origin main && handsoff unlock deploy/cart -n shop --pause --reason INC-6");
     plane.ok(TENANT, "kubectl set image deploy/cart cart=shop/cart:2 -n shop && kubectl set env deploy/cart DEBUG=1 -n shop");
     assert_eq!(
@@ -317,7 +307,11 @@ fn where_the_parent_must_be_paused_too(
     );
 
     let lock = "handsoff lock deploy/cart -n shop --repo work";
-    plane.sh(TENANT, lock).fails(1, "it lacks the edit");
+    let lacking = plane.sh(TENANT, lock);
+    assert!(
+        lacking.code == 1 && lacking.stdout.contains("resuming would undo"),
+        "{lacking:?}"
+    );
     plane.ok(
         TENANT,
         "handsoff backport deploy/cart -n shop --repo work --commit",

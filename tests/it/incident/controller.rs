@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::{Installation, await_no_pause, settings};
+use super::{Installation, await_no_pause, functions, settings};
+use crate::backport::faults::check_rows_as;
 use crate::fixtures::{synced, with_one_member};
 use crate::testbed::argo::CONTROLLER;
 use crate::testbed::controller::ACCOUNT;
@@ -14,6 +15,9 @@ use crate::testbed::sandbox::until;
 const MANAGERS: &str = "kustomizations -n flux-system";
 const UNLOCK: &str = "handsoff unlock cm/billing -n shop --pause --reason INC-1";
 const LOCK: &str = "handsoff lock cm/billing -n shop";
+
+/// This spares the test the wait for it to lapse.
+const FREE_THE_LEASE: &str = r#"kubectl -n handsoff patch lease/handsoff-controller --type merge -p '{"spec":{"holderIdentity":null}}'"#;
 
 fn suspended(plane: &Plane) -> String {
     plane.field(MANAGERS, ".items[?(@.spec.suspend==true)].metadata.name")
@@ -49,10 +53,18 @@ fn the_controller_changes_only_what_it_must_and_puts_it_back() {
 
     its_account_can_only_pause(&plane);
     people_cannot_forge_a_pause(&plane);
+    plane.ok(ADMIN, "kubectl create clusterrole pauser --verb pause --resource unlocks.handsoff.dev 2>&1; kubectl create clusterrolebinding pauser --clusterrole pauser --group tenants");
     a_kill_at_any_step_loses_nothing(&plane, &mut installation);
     assert_eq!(settings(&plane, MANAGERS), before);
     somebody_elses_pause_is_left_alone(&plane);
     resuming_by_hand_needs_no_unlock(&plane, &installation);
+    check_rows_as(
+        &plane,
+        TENANT,
+        &format!("{}; {SUSPENDED}", functions(&plane, "")),
+        RESUMES,
+    );
+    a_pause_of_the_first_release_holds_and_ends(&plane, &mut installation);
     an_uninstall_says_what_stays_paused(&plane);
     without_a_controller_it_prints_the_steps(&plane);
 }
@@ -115,12 +127,12 @@ fn people_cannot_forge_a_pause(plane: &Plane) {
         .fails(1, "needs the verb `pause`");
 }
 
-/// The controller is killed soon after each step begins. Freeing the Lease spares the test the wait for it to lapse.
+/// The controller is killed soon after each step begins.
 fn a_kill_at_any_step_loses_nothing(plane: &Plane, installation: &mut Installation<'_>) {
     let mut kill_after = |milliseconds| {
         std::thread::sleep(std::time::Duration::from_millis(milliseconds));
         installation.controller.process.kill();
-        plane.ok(ADMIN, r#"kubectl -n handsoff patch lease/handsoff-controller --type merge -p '{"spec":{"holderIdentity":null}}'"#);
+        plane.ok(ADMIN, FREE_THE_LEASE);
         installation.restart_controller();
     };
     for milliseconds in [0, 30, 90] {
@@ -142,7 +154,7 @@ fn a_kill_at_any_step_loses_nothing(plane: &Plane, installation: &mut Installati
             assert!(
                 lock.join()
                     .unwrap()
-                    .contains("is as it was before the unlock")
+                    .contains("no edit of this incident is left")
             );
         });
         assert_eq!(suspended(plane), "");
@@ -185,6 +197,53 @@ fn resuming_by_hand_needs_no_unlock(plane: &Plane, installation: &Installation<'
     set(Some(false)).fails(1, "denied");
     plane.ok(TENANT, "handsoff lock cm/guarded -n shop");
     installation.await_outcome("INC-7", "forced");
+}
+
+const SUSPENDED: &str = r#"f() { admin kubectl -n flux-system "$@"; }; suspended() { echo "[$(f get kustomizations -o jsonpath='{.items[?(@.spec.suspend==true)].metadata.name}')]"; }"#;
+
+const RESUMES: &str = r#"
+# shop: only the mark is removed
+0 | [] | unlock cm/billing INC-10 >/dev/null && f annotate kustomization/billing kustomization/root handsoff.dev/pause- && handsoff lock cm/billing -n shop --force && suspended
+0 | !handsoff | f get kustomizations -o jsonpath='{.items[*].metadata.managedFields[*].manager}'
+# shop: one manager cannot be written
+1 | [root] | unlock cm/billing INC-11 >/dev/null && echo '{"apiVersion":"admissionregistration.k8s.io/v1","kind":"ValidatingWebhookConfiguration","metadata":{"name":"broken"},"webhooks":[{"name":"broken.example.com","admissionReviewVersions":["v1"],"sideEffects":"None","clientConfig":{"url":"https://127.0.0.1:1"},"matchConditions":[{"name":"root","expression":"request.name == \"root\""}],"rules":[{"apiGroups":["kustomize.toolkit.fluxcd.io"],"apiVersions":["*"],"resources":["*"],"operations":["UPDATE"]}]}]}' | admin kubectl create -f - && await broken f label kustomization/root a=b --dry-run=server && timeout 3 handsoff lock cm/billing -n shop --force; await '[root]' suspended && false
+0 | [] | admin kubectl delete validatingwebhookconfiguration broken && await '[]' suspended
+# shop: the manual's two commands
+0 | INC-12 Ended forced | unlock cm/billing INC-12 >/dev/null && (admin flux resume kustomization billing --wait=false; f annotate kustomization/billing handsoff.dev/pause-) && await 'INC-12 Ended' pauses
+0 | [] | handsoff lock cm/billing -n shop && sleep 1 && suspended && f patch kustomization/billing --field-manager kustomize-controller --type merge -p '{"spec":{"suspend":false}}'
+"#;
+
+/// The fixture is a pause and its manager's patch, as the controller of 0.1.0 writes them.
+fn a_pause_of_the_first_release_holds_and_ends(plane: &Plane, installation: &mut Installation<'_>) {
+    installation.controller.process.kill();
+    let stored: serde_json::Value =
+        serde_json::from_str(include_str!("../../fixtures/pause-v1alpha1.json")).unwrap();
+    let uid = plane
+        .pipe(
+            ACCOUNT,
+            "kubectl create -f - -o jsonpath={.metadata.uid}",
+            &stored["pause"].to_string(),
+        )
+        .ok();
+    let patch = stored["patch"].to_string().replace("PAUSE-UID", &uid);
+    plane.pipe(ACCOUNT, "kubectl -n argocd patch application/guarded --field-manager handsoff --type merge --patch-file /dev/stdin", &patch).ok();
+    plane.ok(ADMIN, FREE_THE_LEASE);
+    installation.restart_controller();
+    let manager = "application/guarded -n argocd";
+    until("the mark says whom the pause is for", || {
+        plane
+            .field(manager, ".metadata.annotations")
+            .contains("INC-OLD")
+    });
+    assert_eq!(
+        plane.field(manager, ".spec.syncPolicy.automated.enabled"),
+        "false"
+    );
+    plane.ok(TENANT, "handsoff lock cm/guarded -n shop --force");
+    assert_eq!(
+        plane.field(manager, ".spec.syncPolicy.automated"),
+        r#"{"selfHeal":true}"#
+    );
 }
 
 fn an_uninstall_says_what_stays_paused(plane: &Plane) {

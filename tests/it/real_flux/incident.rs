@@ -3,13 +3,16 @@
 use serde_json::{Value, json};
 
 use super::namespace;
+use crate::backport::faults::check_rows_as;
 use crate::backport::{CHART, clone};
-use crate::incident::{Installation, await_no_pause, settings};
+use crate::fixtures::patched;
+use crate::incident::{Installation, await_no_pause, drawn, five_edits, functions, settings};
 use crate::testbed::argo::deployment;
 use crate::testbed::flux::{
-    Flux, config_map, flux_instance, git_repository, kustomization, release_from_git, resource_set,
+    Flux, KUSTOMIZE_CONTROLLER, config_map, flux_instance, git_repository, kustomization,
+    release_from_git, resource_set,
 };
-use crate::testbed::plane::{Plane, TENANT};
+use crate::testbed::plane::{ADMIN, Plane, TENANT};
 
 const IMAGE: &str = ".spec.template.spec.containers[0].image";
 
@@ -44,6 +47,8 @@ fn a_fix_under_a_kustomization_or_a_helm_release_is_never_undone() {
     flux.await_ready(&plain, "True");
     flux.await_ready(&release, "True");
     let installation = Installation::start(&plane, &json!({}));
+    // The release's parent must be paused too.
+    plane.ok(ADMIN, "kubectl create clusterrolebinding unlockers --clusterrole handsoff-unlocker --group tenants");
     clone(&plane, "fleet.git");
     plane.ok(
         TENANT,
@@ -133,6 +138,8 @@ fn a_fix_under_the_flux_operator_is_never_undone() {
     flux.deploy(&instance);
     flux.await_ready(&root, "True");
     let _installation = Installation::start(&plane, &json!({}));
+    // These managers also deploy to `flux-system`.
+    plane.ok(ADMIN, "kubectl create clusterrolebinding unlockers --clusterrole handsoff-unlocker --group tenants");
     let before = settings(&plane, MANAGERS);
 
     for (name, managers) in [("settings", vec![&set]), ("synced", vec![&instance, &root])] {
@@ -158,4 +165,81 @@ fn a_fix_under_the_flux_operator_is_never_undone() {
         assert_ne!(colour_after_reconciles(&managers), "red");
         assert_eq!(settings(&plane, MANAGERS), before);
     }
+}
+
+const ROWS: &str = r#"
+# shop: a release that waits for a dependency
+0 | is paused until | await DependencyNotReady f get helmrelease/web -o 'jsonpath={.status.conditions[*].reason}' && handsoff unlock helmrelease/web -n flux-system --members --within shop --pause --reason INC-1 && handsoff lock --all -n shop --force
+# shop: Git comes to declare the pause
+0 | true | fresh && unlock deploy/ant INC-2 >/dev/null && land "sed -i 's/\"targetNamespace\"/\"suspend\":true,&/' apps/root/drawn.yaml" && admin flux reconcile kustomization root --with-source && handsoff lock deploy/ant -n shop && f get kustomization/drawn -o jsonpath={.spec.suspend}
+0 | !handsoff | f get kustomizations,helmreleases,gitrepositories -o jsonpath='{.items[*].metadata.managedFields[*].manager} {.items[*].metadata.annotations}'
+"#;
+
+#[test]
+#[ignore = "needs Flux's controllers: see docs/contributing.md"]
+fn five_edits_and_drawn_cases_end_cleanly_under_flux() {
+    let plane = Plane::start().with_controllers();
+    let flux = Flux::start(&plane);
+    let root = kustomization("flux-system", "root", &json!({}));
+    let [store, drawn] = ["store", "drawn"]
+        .map(|name| kustomization("flux-system", name, &json!({"targetNamespace": "shop"})));
+    let release = release_from_git(
+        "flux-system",
+        "web",
+        &json!({"targetNamespace": "shop", "chart": {"spec": {"chart": "./charts/small"}}}),
+    );
+    flux.write(
+        "apps/root",
+        &[namespace("shop"), store.clone(), release.clone()],
+    );
+    flux.push(
+        &[
+            &five_edits::files()[..],
+            &[
+                (drawn::FILE, &*drawn::manifests()),
+                ("apps/root/drawn.yaml", &drawn.to_string()),
+                (
+                    "charts/small/Chart.yaml",
+                    "{apiVersion: v2, name: small, version: 1.0.0}",
+                ),
+                (
+                    "charts/small/templates/cm.yaml",
+                    "{apiVersion: v1, kind: ConfigMap, metadata: {name: small}}",
+                ),
+            ],
+        ]
+        .concat(),
+    );
+    flux.deploy(&root);
+    [&store, &drawn, &release]
+        .into_iter()
+        .for_each(|manager| flux.await_ready(manager, "True"));
+    let installation = Installation::start(&plane, &json!({}));
+    clone(&plane, "fleet.git");
+    plane.ok(
+        TENANT,
+        &format!("git -C work remote add cluster {}", flux.url),
+    );
+    five_edits::run(
+        &plane,
+        &installation,
+        "fleet.git",
+        KUSTOMIZE_CONTROLLER,
+        || flux.sync(&store, &[]),
+    );
+    drawn::run(&plane, "fleet.git", KUSTOMIZE_CONTROLLER, || {
+        flux.sync(&drawn, &[])
+    });
+
+    let waiting = patched(
+        release,
+        &json!({"spec": {"dependsOn": [{"name": "missing"}]}}),
+    );
+    flux.write("apps/root", &[namespace("shop"), store, waiting]);
+    flux.sync(&root, &[("apps/root/drawn.yaml", &drawn.to_string())]);
+    let more = format!(
+        r#"{}; f() {{ admin kubectl -n flux-system "$@"; }}"#,
+        functions(&plane, "fleet.git")
+    );
+    check_rows_as(&plane, TENANT, &more, ROWS);
 }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use jiff::Timestamp;
 
 use super::Incident;
+use crate::api::pause::Outcome;
 use crate::text::table::{csv_row, table};
 use crate::text::{shortened, word};
 
@@ -18,12 +19,20 @@ pub(super) fn time(time: Option<Timestamp>) -> String {
 }
 
 /// The outcome with its revision, or with why there is none.
-pub(crate) fn outcome(incident: &Incident) -> String {
-    match (&incident.revision, incident.note) {
-        (Some(revision), "") => format!("{} at {revision:.12}", word(incident.outcome)),
-        (_, "") => word(incident.outcome),
-        (_, note) => format!("{}: {note}", word(incident.outcome)),
+pub(super) fn outcome_text(outcome: Outcome, revision: Option<&str>, note: &str) -> String {
+    match (revision, note) {
+        (Some(revision), "") => format!("{} at {revision:.12}", word(outcome)),
+        (_, "") => word(outcome),
+        (_, note) => format!("{}: {note}", word(outcome)),
     }
+}
+
+pub(crate) fn outcome(incident: &Incident) -> String {
+    outcome_text(
+        incident.outcome,
+        incident.revision.as_deref(),
+        incident.note,
+    )
 }
 
 pub(crate) fn text(incidents: &[Incident]) -> String {

@@ -129,6 +129,7 @@ impl Collector {
                 | Reason::MemberList
                 | Reason::ForeignSync
                 | Reason::OtherRevision
+                | Reason::PausedSync
                 | Reason::Inherited
         );
         let is_by_hand = self.takes_automation || decision.actor.class != Class::Automation;

@@ -75,6 +75,7 @@ pub(crate) fn precedes_exceptions(reason: Reason) -> bool {
         | Reason::LowersMode
         | Reason::ForeignSync
         | Reason::OtherRevision
+        | Reason::PausedSync
         | Reason::ForgedClaim
         | Reason::ManagerChanged
         | Reason::Unknown

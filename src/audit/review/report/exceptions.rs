@@ -55,6 +55,38 @@ fn incident_table(incidents: &[&Incident]) -> Markup {
     }
 }
 
+pub(super) fn changes(report: &Report<'_>) -> Markup {
+    html! {
+        section #changes {
+            h2 { "Changes that bypassed Git" }
+            @if report.changes.is_empty() {
+                p.quiet { "None." }
+            } @else {
+                table.cards {
+                    thead { tr { th { "Time (UTC)" } th { "Who" } th { "Ticket" } th { "Change" } th { "Outcome" } } }
+                    @for change in report.changes.iter().rev().take(MAX_LISTED) {
+                        tr {
+                            td.time { (change.time.strftime("%F %T")) " " div.quiet { (text(&change.cluster)) } }
+                            td data-label="Who" { (text(&change.user)) }
+                            td data-label="Ticket" {
+                                (text(change.ticket.as_deref().unwrap_or("none")))
+                                @if let Some(approver) = &change.approver {
+                                    " " div.quiet { "approved by " (text(approver)) }
+                                }
+                            }
+                            td data-label="Change" { b { (text(&change.object.to_string())) } " " div.quiet { (text(&change.what())) } }
+                            td data-label="Outcome" class={ "outcome " (word(change.outcome)) } { (text(&change.outcome_text().replace('`', ""))) }
+                        }
+                    }
+                }
+                @if report.changes.len() > MAX_LISTED {
+                    p.quiet { "These are the latest " (MAX_LISTED) ". " code { "audit changes" } " has all." }
+                }
+            }
+        }
+    }
+}
+
 pub(super) fn failed_open(report: &Report<'_>) -> Markup {
     let Some(writes) = &report.failed_open else {
         return html! {};

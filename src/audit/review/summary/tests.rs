@@ -46,6 +46,7 @@ fn retries_are_folded_and_users_text_stays_text() {
         integrity: &Integrity::default(),
         scope: "<img>",
         incidents: &[],
+        changes: &[],
         api_audit: &crate::audit::review::apiserver_log::ApiAudit::default(),
         failed_open: None,
     });

@@ -124,6 +124,20 @@ fn of_unlock(record: &UnlockRecord) -> Story<'_> {
                 in_namespace(namespace)
             ),
         ),
+        UnlockEvent::Paused => (
+            format!(
+                "The pause for {user}'s fix of {covers} also stops deployments to {}",
+                record.frozen.join(", ")
+            ),
+            format!("ask {user} when it will end"),
+        ),
+        UnlockEvent::Undone => (
+            format!(
+                "The fix of {covers} by {user} was not safe: {}",
+                record.cause.as_deref().unwrap_or_default()
+            ),
+            drift,
+        ),
         UnlockEvent::Resumed => (
             format!(
                 "{} resumed the manager of {covers} without waiting for Git",

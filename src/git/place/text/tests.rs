@@ -94,6 +94,10 @@ fn a_change_that_an_anchor_would_carry_further_is_refused() {
         patched("a: &x {v: 1}\nb: *x\n", &json!({"b": {"v": 2}})),
         None
     );
+    assert_eq!(
+        patched("a: &x\n- 1\nb: *x\n", &json!({"b": {"v": 2}})),
+        None
+    );
 }
 
 #[test]
@@ -164,4 +168,16 @@ fn fuzz_a_damaged_document_is_changed_rightly_or_refused() {
             changed += 1;
         }
     }
+}
+
+#[test]
+fn a_comment_outlives_the_scalar_that_it_is_about() {
+    assert_eq!(
+        patched("a:\n  # why\n  text\n", &json!({"a": 2})).as_deref(),
+        Some("a:\n  # why\n  2\n")
+    );
+    assert_eq!(
+        patched("a: | # why\n  text\nb: 1\n", &json!({"a": 2})).as_deref(),
+        Some("a: 2 # why\nb: 1\n")
+    );
 }
