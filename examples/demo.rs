@@ -257,7 +257,7 @@ fn review_the_audit_stream(plane: &Plane, guard: &Guard<'_>) {
     );
     show(
         plane,
-        "handsoff audit incidents guard-sidecar.out",
+        "handsoff audit changes guard-sidecar.out",
         "in-git at",
     );
 }
