@@ -100,7 +100,7 @@ impl Command {
             Self::Policy(command) => policy::run(command, connector),
             Self::Serve(flags) => serve::run(*flags, connector),
             Self::Handover(flags) => runtime.block_on(handover::run(flags, connector)),
-            Self::Sidecar(flags) => sidecar::run(&flags, runtime),
+            Self::Sidecar(flags) => sidecar::run(&flags, connector),
         }
     }
 }

@@ -305,6 +305,21 @@ impl Policy {
             .map_or(self.mode, |rule| rule.mode)
     }
 
+    /// Whether the mode is off wherever no rule with a condition says otherwise.
+    pub(crate) fn is_off(&self) -> bool {
+        let is_for_all = |rule: &&Rule| {
+            rule.namespaces.is_empty()
+                && rule.namespace_selector.is_none()
+                && rule.kinds.is_empty()
+                && rule.managers.is_empty()
+        };
+        self.rules
+            .iter()
+            .find(is_for_all)
+            .map_or(self.mode, |rule| rule.mode)
+            == Mode::Off
+    }
+
     pub(crate) fn guards_unmanaged(&self) -> bool {
         self.rules
             .iter()
@@ -333,6 +348,30 @@ impl Policy {
     pub fn selects_by_manager(&self) -> bool {
         self.rules.iter().any(|rule| !rule.managers.is_empty())
     }
+}
+
+/// A condition that is left out matches everything, and whoever writes an empty one may mean the opposite.
+fn not_empty<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    let list: Vec<T> = or_default(deserializer)?;
+    if list.is_empty() {
+        return Err(serde::de::Error::custom(
+            "an empty list could mean all or none; for all, leave the key out",
+        ));
+    }
+    Ok(list)
+}
+
+fn not_null<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let value = Option::deserialize(deserializer)?;
+    value.map(Some).ok_or_else(|| {
+        serde::de::Error::custom(
+            "a key without a value could mean `{}` or nothing; write `{}`, or leave the key out",
+        )
+    })
 }
 
 /// A section whose lines are all commented out is null.

@@ -4,8 +4,10 @@ mod actor_hints;
 pub(crate) mod admin;
 pub(crate) mod body_limits;
 mod budget;
+pub(crate) mod callers;
 mod edits;
 pub(crate) mod metrics;
+mod policy_writes;
 pub(crate) mod replica;
 mod review;
 mod shutdown;
@@ -26,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use self::actor_hints::ActorHints;
 use self::body_limits::{BodyError, BodyLimits};
 use self::budget::TimeBudget;
+use self::callers::Callers;
 use self::metrics::Metrics;
 use self::replica::events::Events;
 use self::replica::write_notes::WriteNotes;
@@ -53,6 +56,9 @@ pub(crate) struct Webhook {
     pub journal: Arc<Journal>,
     pub metrics: Metrics,
     pub body_limits: BodyLimits,
+    pub callers: Arc<Callers>,
+    /// The namespace and the name of the ConfigMap that holds the policy.
+    pub policy_map: Option<(String, String)>,
     pub events: Events,
     pub write_notes: WriteNotes,
     pub coalescer: Arc<Mutex<Coalescer>>,
@@ -68,7 +74,10 @@ pub(crate) struct Webhook {
 
 pub(crate) fn router(webhook: Arc<Webhook>) -> axum::Router {
     axum::Router::new()
+        // The API server calls this one until a replica has given it a path.
+        .route("/", axum::routing::post(validate))
         .route("/validate", axum::routing::post(validate))
+        .route("/validate/{secret}", axum::routing::post(validate))
         .with_state(webhook)
 }
 
@@ -92,7 +101,10 @@ async fn validate(
                 .refused
                 .get_or_create(&[("code", status.as_u16())])
                 .inc();
-            tracing::warn!(status = status.as_u16(), "a request was refused: {cause}");
+            // Anybody could fill the log with these.
+            if status != StatusCode::FORBIDDEN {
+                tracing::warn!(status = status.as_u16(), "a request was refused: {cause}");
+            }
             (status, cause + "\n").into_response()
         }
     };
@@ -138,6 +150,12 @@ impl Webhook {
     ) -> Result<Vec<u8>, Rejection> {
         let abandoned = CancellationToken::new();
         let budget = TimeBudget::new(uri, Instant::now(), abandoned.clone());
+        if !self.callers.is_api_server(uri.path()).await {
+            return Err(Rejection {
+                status: StatusCode::FORBIDDEN,
+                cause: "only the API server may send reviews".into(),
+            });
+        }
         let webhook = Arc::clone(self);
         let work = async move { webhook.read_and_review(body, budget).await };
         let answer = Outliving::new(&self.tasks, abandoned, work).await?;
@@ -154,14 +172,17 @@ impl Webhook {
         // The field manager comes after the objects in a review. An actor that would pass even with kubectl's field
         // manager is therefore answered from the head of the review, without reading the objects. Nearly all such
         // actors have a name from Kubernetes, and asking only about those saves parsing a person's review twice.
-        if let Some(head) = Request::head_of(&body)
-            && memchr::memmem::find(&head, br#""username":"system:"#).is_some()
+        let head = Request::head_of(&body).unwrap_or_default();
+        let answer = if memchr::memmem::find(&head, br#""username":"system:"#).is_some()
             && let Ok(request) = Request::parse(&head)
             && self.passes(&request, true)
         {
-            return Ok(Response::allow(&request.uid).to_body());
-        }
-        self.review(&body, budget).await
+            Response::allow(&request.uid).to_body()
+        } else {
+            self.review(&body, budget).await?
+        };
+        self.note_policy_write(&head, &body, &answer);
+        Ok(answer)
     }
 
     /// The controller's writes to managers are limited by an admission policy, and recorded through its pauses. The

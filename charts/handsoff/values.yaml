@@ -76,7 +76,7 @@ audit:
   # How long delivered records stay in the journal, such as 720h. If this is empty, they stay while there is room.
   retention: ""
   checkpointInterval: 60s
-  # A Secret with a signing key from `handsoff audit keygen`. Without one, checkpoints are not signed.
+  # A Secret with a signing key from `handsoff audit keygen`. Without one, the replicas make a key.
   signingKey: {secretName: "", key: audit.key}
   # A Secret with keys from `handsoff audit keygen --seal`. If it is set, records also keep an encrypted copy of each
   # masked value.
@@ -99,7 +99,8 @@ audit:
   # Keeps each replica's journal on a persistent volume instead of an emptyDir, so that records outlive the Pods. The
   # replicas then run as a StatefulSet. See docs/install.md.
   persistence:
-    enabled: false
+    enabled: true
+    # If this is empty, the cluster must have a default StorageClass.
     storageClassName: ""
     # The size of each volume, such as 1Gi. If this is empty, it is a quarter more than capMiB. It counts only when
     # persistence is turned on. Set it if Argo CD installs the chart, so that capMiB can change later.
@@ -147,9 +148,9 @@ containerSecurityContext:
 
 networkPolicy:
   enabled: false
-  # The NetworkPolicy peers that may reach the webhook port and the admin port. An empty list lets everybody reach that
-  # port.
+  # The peers that may reach the webhook's port. Without any, all may, since no selector can name a hosted API server.
   webhookFrom: []
+  # The peers that may reach the admin port. Without any, only Pods of this namespace may.
   adminFrom: []
 
 monitoring:

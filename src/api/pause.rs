@@ -2,6 +2,8 @@
 //!
 //! It names no manager, because whoever may read it may not be allowed to know those.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -117,6 +119,8 @@ pub(crate) struct PauseStatus {
     pub began_at: Option<String>,
     /// What Argo CD was comparing with when it last found a covered object different.
     pub differed_from: Option<String>,
+    /// Whether the objects have since been found the same without a change in Git.
+    pub was_taken_back: bool,
     pub outcome: Option<Outcome>,
     pub revision: Option<String>,
 }
@@ -152,6 +156,19 @@ impl Frozen {
     /// From the status of a request or of a pause.
     pub(crate) fn of(object: Node<'_>) -> Self {
         serde_json::from_str(object.at("status.frozen").raw()).unwrap_or_default()
+    }
+
+    pub(crate) fn with(&self, more: &Self) -> Self {
+        let namespaces: BTreeSet<_> = self
+            .namespaces
+            .iter()
+            .chain(&more.namespaces)
+            .cloned()
+            .collect();
+        Self {
+            namespaces: namespaces.into_iter().collect(),
+            has_parent: self.has_parent || more.has_parent,
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -41,10 +41,10 @@ pub(crate) struct NotedWrite {
     /// The one value that is kept. It tells a person's count from an autoscaler's later one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i64>,
-    /// The field manager of this write, if all of its earlier writes to the object are older than the unlock. Kubernetes
-    /// keeps one time for all of a field manager's fields, so that no longer shows afterwards.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub first_use_of: Option<String>,
+    /// For each field manager, the times that such writes gave it, each with the time that it had before. Kubernetes keeps
+    /// one time for all of a field manager's fields, so only these show that its other fields are older.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub earlier_times: BTreeMap<String, BTreeMap<Timestamp, Timestamp>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +89,20 @@ impl NotedWrites {
     /// Whether the webhook is known to have noted writes, and left none out for lack of room.
     pub(crate) fn are_kept(&self) -> bool {
         !self.by_digest.is_empty() && !self.is_cut
+    }
+
+    /// The merge patch that adds those of `other` that these lack, if there are any.
+    pub(crate) fn patch_to_include(&self, other: &Self) -> Option<Value> {
+        let is_new = |(digest, write): &(&String, &NotedWrite)| {
+            self.by_digest
+                .get(*digest)
+                .is_none_or(|known| known.time < write.time)
+        };
+        let new: BTreeMap<_, _> = other.by_digest.iter().filter(is_new).collect();
+        if other.is_cut && !self.is_cut {
+            return Some(Self::cut_patch());
+        }
+        (!new.is_empty() && !self.is_cut).then(|| json!({"status": {WRITES: {"byDigest": new}}}))
     }
 
     pub(crate) fn add_all(&mut self, other: &Self) {

@@ -7,12 +7,13 @@ mod installation;
 mod lines;
 mod parser;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anstream::eprintln;
 use anyhow::Context;
 use indicatif::ProgressBar;
+use jiff::{SignedDuration, Timestamp};
 
 use self::installation::Installation;
 use self::lines::Follower;
@@ -22,11 +23,15 @@ use super::postgres::{PostgresStore, Reader, WantedRecords};
 use super::url::{self, SinkUrl};
 use super::verify::{Integrity, IntegrityVerdict, Period, Verifier};
 use crate::cluster::Connector;
+use crate::k8s::json::Node;
 use crate::text::files::{self, Extensions};
-use crate::text::{Usage, credentials};
+use crate::text::{Usage, credentials, output};
 
 const EXTENSIONS: Extensions =
     Extensions::Rotated(&["jsonl", "ndjson", "json", "log", "txt", "out", "gz"]);
+
+/// The extensions of the files in a journal that are not segments.
+const SIDECAR_STATE: [&str; 4] = ["cursor", "draft", "ends", "status"];
 
 pub(crate) struct RecordSources {
     /// Paths, or PostgreSQL URLs. Without any, the installation is read.
@@ -35,11 +40,15 @@ pub(crate) struct RecordSources {
     pub installation: Option<String>,
 }
 
+/// Returns whether the line has completed a record.
+type ParseLine<'a> = dyn FnMut(&str) -> anyhow::Result<bool> + 'a;
 type OnLine<'a> = dyn FnMut(&str) -> anyhow::Result<()> + 'a;
 
 pub(crate) struct Input {
     sources: Vec<RecordSource>,
     wanted: WantedRecords,
+    /// The start of the period that was asked for.
+    since: Option<Timestamp>,
     files: FileReader,
     parser: LineParser,
 }
@@ -63,6 +72,7 @@ impl Input {
         Ok(Self {
             sources,
             wanted: WantedRecords::Records(period),
+            since: period.since,
             files: FileReader::default(),
             parser: LineParser::new(),
         })
@@ -76,6 +86,11 @@ impl Input {
         connector: &Connector,
     ) -> anyhow::Result<Self> {
         let mut input = Self::open(sources, period, connector)?;
+        if let [RecordSource::Installation(installation)] = &mut input.sources[..]
+            && !verifier.has_keys()
+        {
+            verifier.use_keys_of_the_installation(installation.public_keys()?);
+        }
         let excerpt = period.with_margin();
         input.wanted = WantedRecords::Proof(excerpt);
         let is_excerpt = input.sources.iter().any(RecordSource::is_postgres);
@@ -96,8 +111,19 @@ impl Input {
 
     /// Reads every source once. An input without any record is an error.
     pub(crate) fn read_all(&mut self, each: &mut OnRecord<'_>) -> anyhow::Result<()> {
-        self.read(each)?;
-        self.parser.finish(each)?;
+        let (mut earliest, is_timed) = (Timestamp::MAX, self.since.is_some());
+        let mut each = |record: Node<'_>| {
+            if is_timed {
+                earliest = record
+                    .get("time")
+                    .text()
+                    .parse()
+                    .map_or(earliest, |time| earliest.min(time));
+            }
+            each(record)
+        };
+        self.read(&mut each)?;
+        self.parser.finish(&mut each)?;
         // PostgreSQL applies the period itself, so it may rightly return nothing.
         let may_be_empty = !self.wanted.period().is_all_time()
             && self.sources.iter().any(RecordSource::is_postgres);
@@ -112,10 +138,30 @@ impl Input {
                 self.parser.counts.damaged_lines
             );
         }
-        for path in &self.files.paths_without_records {
-            eprintln!("warning: {} holds no audit record", path.display());
+        for (path, remark) in &self.files.left_out {
+            output::warn(&format!("{} {remark}", path.display()));
         }
+        self.warn_of_a_late_beginning(earliest);
         Ok(())
+    }
+
+    fn warn_of_a_late_beginning(&self, earliest: Timestamp) {
+        // PostgreSQL gives nothing from before the period, and its first checkpoint in it comes a little later.
+        let slack =
+            SignedDuration::from_mins(if self.sources.iter().any(RecordSource::is_postgres) {
+                2
+            } else {
+                0
+            });
+        match self.since {
+            Some(_) if earliest == Timestamp::MAX => {
+                output::warn("the input has no record of that period")
+            }
+            Some(since) if earliest.duration_since(since) > slack => output::warn(&format!(
+                "the records begin at {earliest:.0}, which is later than the period asked for ({since:.0})"
+            )),
+            _ => {}
+        }
     }
 
     /// Reads the records that arrived since the last call. Returns whether more can arrive.
@@ -153,17 +199,20 @@ impl Input {
 
     fn read(&mut self, each: &mut OnRecord<'_>) -> anyhow::Result<()> {
         for source in &mut self.sources {
-            let records_before = self.parser.counts.records;
-            let mut on_line = |line: &str| self.parser.parse(line, each);
+            let mut parse = |line: &str| {
+                let before = self.parser.counts.records;
+                self.parser
+                    .parse(line, each)
+                    .map(|()| self.parser.counts.records > before)
+            };
             match source {
-                RecordSource::Path(path) => {
-                    self.files.read_path(path, &mut on_line)?;
-                    if self.parser.counts.records == records_before {
-                        self.files.paths_without_records.insert(path.clone());
-                    }
+                RecordSource::Path(path) => self.files.read_path(path, &mut parse)?,
+                RecordSource::Installation(installation) => {
+                    installation.read(&mut |line| parse(line).map(drop))?
                 }
-                RecordSource::Installation(installation) => installation.read(&mut on_line)?,
-                RecordSource::Postgres(reader) => read_postgres(reader, self.wanted, &mut on_line)?,
+                RecordSource::Postgres(reader) => {
+                    read_postgres(reader, self.wanted, &mut |line| parse(line).map(drop))?
+                }
             }
         }
         self.parser.progress.finish_and_clear();
@@ -239,13 +288,14 @@ struct FileReader {
     segments: HashSet<Segment>,
     /// Whether a file in a folder was removed before it could be read.
     was_file_removed: bool,
-    paths_without_records: BTreeSet<PathBuf>,
+    /// The files that gave no record, each with the rest of a sentence that says so.
+    left_out: BTreeMap<PathBuf, &'static str>,
 }
 
 impl FileReader {
     /// Reads the sidecar's checkpoints first, and then lists the folder again for the other files.
     /// Even in a live journal, the second listing thus has every record that the checkpoints name.
-    fn read_path(&mut self, path: &Path, on_line: &mut OnLine<'_>) -> anyhow::Result<()> {
+    fn read_path(&mut self, path: &Path, on_line: &mut ParseLine<'_>) -> anyhow::Result<()> {
         for file in files::under(path, EXTENSIONS)? {
             if holds_checkpoints(&file) {
                 self.read_file(&file, path, on_line)?;
@@ -256,6 +306,19 @@ impl FileReader {
                 self.read_file(&file, path, on_line)?;
             }
         }
+        let is_sidecars_state = |file: &PathBuf| {
+            file.extension()
+                .is_some_and(|extension| SIDECAR_STATE.iter().any(|known| extension == *known))
+        };
+        let unread = files::others_under(path, EXTENSIONS)?
+            .into_iter()
+            .filter(|file| !is_sidecars_state(file));
+        self.left_out.extend(unread.map(|file| {
+            (
+                file,
+                "was not read, since it is not named like a log; unpack it, or give it as a SOURCE",
+            )
+        }));
         Ok(())
     }
 
@@ -264,8 +327,10 @@ impl FileReader {
         &mut self,
         file: &Path,
         source: &Path,
-        on_line: &mut OnLine<'_>,
+        on_line: &mut ParseLine<'_>,
     ) -> anyhow::Result<()> {
+        let mut has_record = false;
+        let on_line = |line: &str| on_line(line).map(|is_record| has_record |= is_record);
         let result = match &mut self.follower {
             Some(follower) => follower.read_new(file, on_line),
             None => lines::read_file(file, on_line),
@@ -277,6 +342,8 @@ impl FileReader {
         result.with_context(|| file.display().to_string())?;
         if let Some(segment) = segment_of(file) {
             self.segments.insert(segment);
+        } else if !has_record {
+            self.left_out.insert(file.into(), "holds no audit record");
         }
         Ok(())
     }

@@ -72,6 +72,12 @@ pub enum Body {
         mode: Mode,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
+        /// The digest of another policy that this one has replaced.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        previous: Option<String>,
+        /// Who wrote it to the ConfigMap. Only the replica that admitted that write knows.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
     },
     /// Records that could not be kept.
     Gap {

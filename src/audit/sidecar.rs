@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::checkpoints::HeadTracker;
 use self::notifier::Notifier;
+pub(crate) use self::own_stream::KeySource;
 use self::own_stream::OwnStream;
 use self::prune::Pruner;
 use self::sink::Sink;
@@ -35,7 +36,7 @@ use self::worker::SinkWorker;
 use super::journal::Journal;
 use super::journal::listing::Listing;
 use super::record::checkpoint::Checkpoint;
-use super::record::signing::SigningKey;
+
 use super::record::{Body, Component};
 
 /// The records that arrive within this time are delivered as one batch.
@@ -52,7 +53,7 @@ pub(crate) struct SidecarOptions {
     pub retention: Duration,
     pub interval: Duration,
     pub flush_timeout: Duration,
-    pub key: Option<SigningKey>,
+    pub key: Option<KeySource>,
 }
 
 struct Sidecar {
@@ -63,6 +64,8 @@ struct Sidecar {
     pruner: Pruner,
     workers: Vec<SinkWorker>,
     notifiers: Vec<Notifier>,
+    /// The public keys of the sidecars that had this journal before.
+    earlier_keys: Vec<String>,
     last_checkpoint: Option<Instant>,
     last_maintenance: Option<Instant>,
     /// The status that is on disk, and when it was last written or confirmed.
@@ -74,10 +77,9 @@ fn is_due(last: Option<Instant>, interval: Duration) -> bool {
 }
 
 /// Follows the journal until `stop`, then delivers what is left and returns.
-/// `key_file` is where to read the signing key, if the options have none. `hooks` are the arguments of `--notify`.
+/// `hooks` are the arguments of `--notify`.
 pub(crate) fn run(
-    mut options: SidecarOptions,
-    key_file: Option<PathBuf>,
+    options: SidecarOptions,
     sinks: Vec<Sink>,
     hooks: &[String],
     stop: &CancellationToken,
@@ -101,7 +103,7 @@ pub(crate) fn run(
         &head_tracker.cluster,
         Component::Sidecar,
     )?;
-    let own = Arc::new(OwnStream::new(journal, options.key.take(), key_file));
+    let own = Arc::new(OwnStream::new(journal, options.key.as_ref()));
     let workers = sinks
         .into_iter()
         .map(|sink| SinkWorker::start(&folder, sink, Arc::clone(&own)))
@@ -111,7 +113,7 @@ pub(crate) fn run(
         .zip(1..)
         .map(|(hook, number)| Notifier::start(&folder, hook, number))
         .collect::<io::Result<_>>()?;
-    tracing::info!(signs = own.signs(), "following the journal");
+    tracing::info!(signs = own.public_key().is_some(), "following the journal");
     let mut sidecar = Sidecar {
         pruner: Pruner::new(&options),
         options,
@@ -121,6 +123,9 @@ pub(crate) fn run(
         head_tracker,
         workers,
         notifiers,
+        earlier_keys: SinkStatuses::read(&folder)
+            .map(|status| status.public_keys)
+            .unwrap_or_default(),
         last_checkpoint: None,
         last_maintenance: None,
         last_status: None,
@@ -198,7 +203,8 @@ impl Sidecar {
         }
         let has_changed = self.refresh()?;
         if is_due(self.last_checkpoint, self.options.interval)
-            || (has_changed && self.head_tracker.has_unsigned_end())
+            || (has_changed
+                && (self.head_tracker.has_unsigned_end() || self.head_tracker.has_new_stream()))
         {
             self.append_checkpoints();
         }
@@ -225,6 +231,16 @@ impl Sidecar {
             // If a hook has a sink's name, the sink's status is the one that counts.
             sinks: hooks.chain(sinks).collect(),
             key_trouble: self.own.key_trouble(),
+            public_keys: self
+                .earlier_keys
+                .iter()
+                .cloned()
+                .chain(
+                    self.own
+                        .public_key()
+                        .filter(|key| !self.earlier_keys.contains(key)),
+                )
+                .collect(),
         }
     }
 

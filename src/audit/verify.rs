@@ -63,6 +63,8 @@ pub(crate) struct Verifier {
     /// The input was cut to this period by whoever read it, except for the records that report blindness or a loss.
     excerpt: Period,
     added_keys: BTreeSet<String>,
+    /// Without it, no stream is taken to be running.
+    now: Option<Timestamp>,
 }
 
 impl Verifier {
@@ -72,6 +74,23 @@ impl Verifier {
             allows_unsigned,
             ..Self::default()
         }
+    }
+
+    pub(crate) fn at(self, now: Timestamp) -> Self {
+        Self {
+            now: Some(now),
+            ..self
+        }
+    }
+
+    pub(crate) fn has_keys(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    /// What an installation recorded before it had a key is unsigned, which is no sign of tampering.
+    pub(crate) fn use_keys_of_the_installation(&mut self, keys: Vec<PublicKey>) {
+        self.integrity.is_key_from_installation = !keys.is_empty();
+        (self.keys, self.allows_unsigned) = (keys, true);
     }
 
     /// Call it before the first record.
@@ -272,8 +291,12 @@ impl Verifier {
                 .interval_seconds
                 .unwrap_or(coverage::DEFAULT_INTERVAL_SECONDS),
         };
+        let is_recent = is_signed && self.now.is_some_and(|now| heartbeat.reaches(now));
+        self.stream(envelope.stream).is_recently_signed |= is_recent;
         for head in &checkpoint.heads {
             let stream = self.stream(&head.stream);
+            stream.is_recently_signed |= is_recent;
+            stream.is_end_signed |= is_signed && !head.live;
             stream.witnessed_hashes.insert(WitnessedHash {
                 seq: head.seq,
                 hash: fingerprint(&head.hash),
@@ -298,9 +321,13 @@ impl Verifier {
         if !period.is_all_time() {
             self.narrow_streams(has_keys);
         }
-        let mut integrity = self.integrity;
+        let (mut integrity, mut has_hole) = (self.integrity, false);
         for (id, stream) in &self.streams {
             check::stream(id, stream, has_keys, &mut integrity);
+            has_hole |= stream.lacks_a_signed_end()
+                || (stream.ledger.extent().is_none()
+                    && stream.last_witnessed() > 0
+                    && !self.reads_journal);
             if let Some((from, to)) = stream.period {
                 let [from, to] = [from, to].map(|time| period.clip(time));
                 integrity.streams += 1;
@@ -309,6 +336,11 @@ impl Verifier {
             }
         }
         check::heartbeats(self.streams.values(), &mut integrity);
+        has_hole |= [FindingKind::Unsigned, FindingKind::Silent]
+            .iter()
+            .any(|kind| integrity.counts.contains_key(kind));
+        integrity.is_covered =
+            has_keys.then_some(!has_hole && integrity.verdict != IntegrityVerdict::Tampered);
         if !has_keys {
             let message = "no key was given, so no signature was checked";
             integrity.add(Finding::new(FindingKind::Unsigned, "", message));

@@ -90,8 +90,19 @@ fn gather(flags: &Flags, survey: &mut Survey<'_>) -> anyhow::Result<Backport> {
         // What keeps the incident's own changes from being compared is among the refusals.
         return Ok(backport);
     } else if !flags.objects.is_empty() {
+        let known = flags
+            .ticket
+            .as_ref()
+            .filter(|ticket| survey.history.objects_of(ticket).next().is_some());
+        if let (Some(ticket), None) = (&flags.ticket, known) {
+            output::warn(&format!(
+                "no unlock, pause or record that was read has the ticket {ticket}, so this takes every edit of the objects; --field picks some"
+            ));
+        }
         for name in &flags.objects {
-            backport.add(&survey.inspect(&survey.resolve(name)?)?, |_| true)?;
+            backport.add(&survey.inspect(&survey.resolve(name)?)?, |edit| {
+                known.is_none() || edit.ticket.as_ref() == known
+            })?;
         }
     } else if let Some(ticket) = &flags.ticket {
         if flags.survey.inputs(None).audit.is_empty() {

@@ -31,9 +31,9 @@ pub(crate) struct Flags {
     /// Resume the manager even if that undoes edits. This is recorded
     #[arg(long, conflicts_with = "repo")]
     force: bool,
-    /// A checkout of the manager's repository, to compare the incident's changes with. It is fetched if it is behind
+    /// A checkout of the manager's repository, to compare the incident's changes with. It is fetched if it is behind. Repeat it for each repository
     #[arg(long, value_name = "DIR")]
-    repo: Option<PathBuf>,
+    repo: Vec<PathBuf>,
     /// Accept a value that Git has gained since the incident began, in the place of your edit
     #[arg(short, long)]
     yes: bool,
@@ -80,11 +80,7 @@ fn end_pause(
     }
     flags.output.say(&text::pause_outcome(
         &after,
-        flags
-            .repo
-            .as_ref()
-            .map(|_| verdict)
-            .filter(|_| !is_superseded),
+        (!flags.repo.is_empty() && !is_superseded).then_some(verdict),
     ))?;
     let mut row = data::pause(&after);
     row["changes"] = json!(findings);
@@ -101,7 +97,8 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> 
     let ending = Ending {
         connector,
         selection: &selection,
-        inputs: flags.survey.inputs(flags.repo.as_deref()),
+        inputs: flags.survey.inputs(None),
+        checkouts: &flags.repo,
     };
     let delete = |unlock| {
         connector

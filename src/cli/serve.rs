@@ -25,11 +25,13 @@ use crate::runtime::health::{self, Health};
 use crate::runtime::http;
 use crate::runtime::tasks::Tasks;
 use crate::runtime::tls::{self, ServingCertificate};
+use crate::text::Usage;
 use crate::watches::policy::PolicyFile;
 use crate::watches::reflector::Reflector;
 use crate::watches::seal_keys;
 use crate::webhook::admin::{self, Admin};
 use crate::webhook::body_limits::BodyLimits;
+use crate::webhook::callers::Callers;
 use crate::webhook::metrics::Metrics;
 use crate::webhook::replica::events::Events;
 use crate::webhook::replica::probe;
@@ -47,10 +49,10 @@ const STATUS_REMOVAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Run the admission webhook
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  handsoff serve --tls-cert tls.crt --tls-key tls.key --policy policy.yaml --audit-dir ./audit"
+    after_help = "Example:\n  handsoff serve --listen 127.0.0.1:8443 --tls-cert tls.crt --tls-key tls.key --policy policy.yaml --audit-dir ./audit"
 )]
 pub(crate) struct Flags {
-    /// Where `POST /validate` is served, over TLS
+    /// Where reviews are served, over TLS. Any address but a loopback one needs --registration or --client-ca
     #[arg(
         long,
         env = "HANDSOFF_LISTEN",
@@ -148,6 +150,18 @@ impl Flags {
         }
     }
 
+    fn callers(&self) -> anyhow::Result<Callers> {
+        let is_open = !self.listen.ip().is_loopback() && self.client_ca.is_none();
+        anyhow::ensure!(
+            !is_open || self.installation.registration.is_some(),
+            Usage(format!(
+                "anybody who reaches {} could add records under any name; give --client-ca or --registration, or listen on a loopback address",
+                self.listen
+            ))
+        );
+        Ok(Callers::new(is_open))
+    }
+
     fn initial_policy(&self) -> anyhow::Result<LoadedPolicy> {
         LoadedPolicy::initial(self.policy.as_deref()).with_context(|| {
             let path = self.policy.clone().unwrap_or_default();
@@ -215,7 +229,9 @@ async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow
     let loaded = flags.initial_policy()?;
     let certificate = flags.certificate(&tasks, &health)?;
     let tls = flags.tls_acceptor(Arc::clone(&certificate))?;
+    let callers = Arc::new(flags.callers()?);
     let cluster = connector.connect().await?;
+    let namespace = connector.namespace_in(&cluster);
     let ring = seal_keys::follow(&tasks, flags.seal_keys.clone(), &cluster, &health).await?;
     let listener = bind(flags.listen, "--listen").await?;
     let admin_listener = bind(flags.admin_listen, "--admin-listen").await?;
@@ -239,6 +255,12 @@ async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow
         journal,
         metrics: Metrics::default(),
         body_limits: BodyLimits::default(),
+        callers,
+        policy_map: flags
+            .installation
+            .policy_map
+            .clone()
+            .map(|name| (namespace.into(), name)),
         coalescer: Arc::default(),
         ring,
         actor_hints: Arc::default(),
@@ -255,7 +277,6 @@ async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow
         health,
         certificate,
     });
-    let namespace = connector.namespace_in(&cluster);
     let installation = &flags.installation;
     installation.spawn_controllers(&tasks, &cluster, namespace, &admin);
     let status_map = installation.spawn_status_map(&tasks, &cluster, namespace, &admin);
@@ -265,7 +286,12 @@ async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow
     let never = CancellationToken::new();
     tasks.spawn(
         "admin",
-        http::serve(admin_listener, None, admin::router(admin), never),
+        http::serve(
+            admin_listener,
+            None,
+            admin::router(admin, flags.admin_listen),
+            never,
+        ),
     );
     let drain = CancellationToken::new();
     let router = webhook::router(Arc::clone(&webhook)).merge(probe::router());

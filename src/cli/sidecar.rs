@@ -1,14 +1,17 @@
 //! `handsoff sidecar`
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 
 use super::{Exit, daemon};
 use crate::audit::sidecar::sink::{Sink, StdoutFormat};
-use crate::audit::sidecar::{self, SidecarOptions};
+use crate::audit::sidecar::{self, KeySource, SidecarOptions};
+use crate::cluster::Connector;
 use crate::policy::Span;
+use crate::watches::signing_key;
 
 /// Stream the journal to stdout and to other sinks, notify people, and sign checkpoints
 #[derive(clap::Args)]
@@ -41,7 +44,7 @@ pub(crate) struct Flags {
         value_name = "URL"
     )]
     sink: Vec<String>,
-    /// A webhook to tell, as URL#format=slack|teams|json&on=EVENT,...&namespaces=GLOB,..., or @FILE that holds one. The events are denied, warned, and by default unlock, request, paused-too-long and blind. May be repeated
+    /// A webhook to tell, as URL#format=slack|teams|json&on=EVENT,...&namespaces=GLOB,..., or @FILE that holds one. The events are denied, warned, policy, and by default unlock, request, paused-too-long and blind. May be repeated
     #[arg(
         long,
         env = "HANDSOFF_NOTIFY",
@@ -60,6 +63,14 @@ pub(crate) struct Flags {
     /// An Ed25519 key from `handsoff audit keygen` [default: checkpoints are not signed]
     #[arg(long, env = "HANDSOFF_SIGNING_KEY", value_name = "FILE")]
     signing_key: Option<PathBuf>,
+    /// A Secret that holds such a key as audit.key. If it has none, one is made
+    #[arg(
+        long,
+        env = "HANDSOFF_SIGNING_SECRET",
+        conflicts_with = "signing_key",
+        value_name = "NAME"
+    )]
+    signing_secret: Option<String>,
     /// The time between checkpoints
     #[arg(
         long,
@@ -75,19 +86,28 @@ pub(crate) struct Flags {
     daemon: daemon::DaemonFlags,
 }
 
-pub(crate) fn run(flags: &Flags, runtime: &tokio::runtime::Handle) -> anyhow::Result<Exit> {
-    let stop = runtime.block_on(async { flags.daemon.begin() })?;
+fn key_source(flags: &Flags, connector: Connector) -> Option<KeySource> {
+    if let Some(path) = flags.signing_key.clone() {
+        return Some(Arc::new(move || signing_key::from_file(&path)));
+    }
+    let name = flags.signing_secret.clone()?;
+    Some(Arc::new(move || {
+        signing_key::from_secret(&connector, &name)
+    }))
+}
+
+pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
+    let stop = connector.runtime.block_on(async { flags.daemon.begin() })?;
     let options = SidecarOptions {
         folder: flags.audit_dir.clone(),
         cap: flags.audit_cap,
         retention: flags.retention.unwrap_or(Duration::MAX),
         interval: flags.checkpoint_interval.0.unsigned_abs(),
         flush_timeout: flags.flush_timeout,
-        key: None,
+        key: key_source(flags, connector.clone()),
     };
     sidecar::run(
         options,
-        flags.signing_key.clone(),
         Sink::all(flags.stdout_format, &flags.sink),
         &flags.notify,
         &stop,

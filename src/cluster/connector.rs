@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::{ApiError, Cluster, Impersonation};
 
 /// Connects only when asked, because many commands need no cluster.
+#[derive(Clone)]
 pub(crate) struct Connector {
     /// Commands enter the runtime themselves, because those that use the blocking PostgreSQL client must stay outside it.
     pub runtime: tokio::runtime::Handle,

@@ -9,6 +9,7 @@ use kube::config::{AuthInfo, ExecConfig, ExecInteractiveMode};
 use rustls::crypto::{CryptoProvider, KeyProvider, aws_lc_rs};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::{Signer, SigningKey};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -36,6 +37,11 @@ struct PluginCredential {
 /// Puts the credential itself in the place of a plugin, which the library would run three times, or of a token file,
 /// whose line end it would send. Returns when that must be done again.
 pub(super) fn resolve(user: &mut AuthInfo) -> Result<Option<Timestamp>, ApiError> {
+    // Tools that write kubeconfigs leave empty fields, which kubectl takes for absent ones.
+    user.token.take_if(|token| token.expose_secret().is_empty());
+    user.password
+        .take_if(|password| password.expose_secret().is_empty());
+    user.token_file.take_if(|path| path.is_empty());
     if user.auth_provider.is_some() || user.token.is_some() || user.password.is_some() {
         return Ok(None);
     }

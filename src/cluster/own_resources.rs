@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{ApiError, Cluster, Patch, Query, collection, scope_of};
 use crate::api::pause::Pause;
+use crate::api::pause::Phase;
 use crate::api::unlock::{GROUP, Resource, Unlock};
 use crate::api::writes::NotedWrites;
 use crate::gitops::cache::Cache;
@@ -65,6 +66,19 @@ pub(crate) struct OwnResources {
 }
 
 impl OwnResources {
+    /// Whether `unlock` is of the pause's incident. One that had no pause, or ran out, may have come before or after its own.
+    pub(crate) fn is_part_of(&self, pause: &Pause, unlock: &Unlock) -> bool {
+        let origin = &pause.spec.unlock;
+        let is_alike = unlock.reason == origin.spec.reason
+            && unlock.target() == origin.target
+            && unlock.reference.namespace == pause.reference.namespace;
+        let has_ended = self
+            .pauses
+            .iter()
+            .any(|other| other.spec.unlock.uid == unlock.uid && other.status.phase == Phase::Ended);
+        unlock.uid == origin.uid || (is_alike && !has_ended)
+    }
+
     /// Lists each kind in all namespaces or, where that is forbidden, in `namespace`. A kind without its CRD has no objects.
     pub(crate) async fn read(cluster: &Cluster, namespace: &str) -> Result<Self, ApiError> {
         let mut all = Self::default();

@@ -1,8 +1,8 @@
 //! Which changes belong to an incident.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use crate::api::unlock::{Coverage, Unlock};
 use crate::api::writes::{NotedWrite, NotedWrites, WriteEffect};
@@ -16,14 +16,10 @@ use crate::gitops::ownership::OwnershipState;
 use crate::k8s::admission::Operation;
 use crate::k8s::object::{ObjectRef, OwnerReference};
 
-/// By how much a replica's clock may differ from the API server's.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
-
-/// What the webhook notes of a write that `unlock` has covered. It is `None` for one that Git could not hold.
+/// What the webhook notes of a write that an unlock has covered. It is `None` for one that Git could not hold.
 pub(crate) fn note_of(
     edit: &Edit<'_>,
     record: &DecisionRecord,
-    unlock: &Unlock,
     now: Timestamp,
 ) -> Option<NotedWrite> {
     let object = &record.object.reference;
@@ -63,24 +59,20 @@ pub(crate) fn note_of(
             .filter(|_| fields.iter().any(|field| field == "spec.replicas")),
         fields,
         time: now,
-        first_use_of: first_use(edit, unlock.created),
+        earlier_times: earlier_times(edit),
     })
 }
 
-/// The field manager whose time this write moves on from before `began`.
-fn first_use(edit: &Edit<'_>, began: Timestamp) -> Option<String> {
-    let is_older = |entry: &managed::Ownership<'_>| {
-        entry
-            .time()
-            .parse()
-            .is_ok_and(|time: Timestamp| time <= began)
-    };
-    let mut older = managed::entries(edit.old.get("metadata")).filter(is_older);
-    let is_written = |old: &managed::Ownership<'_>| {
-        managed::entries(edit.new.get("metadata"))
-            .any(|new| new.is_same_writer(*old) && new.time() != old.time())
-    };
-    Some(older.find(is_written)?.manager().into())
+fn earlier_times(edit: &Edit<'_>) -> BTreeMap<String, BTreeMap<Timestamp, Timestamp>> {
+    let moved = managed::entries(edit.old.get("metadata")).filter_map(|old| {
+        let new = managed::entries(edit.new.get("metadata"))
+            .find(|new| new.is_same_writer(old) && new.time() != old.time())?;
+        Some((
+            old.manager().into(),
+            [(new.time().parse().ok()?, old.time().parse().ok()?)].into(),
+        ))
+    });
+    moved.collect()
 }
 
 /// When an edit was made, and by whom, as far as that is known.
@@ -139,6 +131,14 @@ impl Incident {
             }
             incident.writes.add_all(writes);
             incident.user = unlock.user;
+        }
+        // An earlier unlock has gone, so the first one that is known began with edits in place.
+        if incident
+            .writes
+            .iter()
+            .any(|write| write.time < incident.began)
+        {
+            incident.baseline = None;
         }
         (!incident.scopes.is_empty()).then_some(incident)
     }
@@ -212,9 +212,17 @@ impl Incident {
         };
         // Its tool was last used before the incident, and since then only for what is noted.
         let is_explained = |since: Timestamp| {
-            edit.tool.is_some()
-                && notes().any(|write| write.first_use_of == edit.tool)
-                && notes().any(|write| since.duration_since(write.time) <= CLOCK_SKEW)
+            let earlier = |time: &Timestamp| {
+                notes().find_map(|write| {
+                    write
+                        .earlier_times
+                        .get(edit.tool.as_ref()?)?
+                        .get(time)
+                        .copied()
+                        .filter(|earlier| earlier < time)
+                })
+            };
+            std::iter::successors(Some(since), earlier).any(|time| time <= self.began)
         };
         match edit.since {
             _ if is_ticket_of(&self.ticket) => Origin::Noted,

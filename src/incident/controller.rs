@@ -112,6 +112,7 @@ impl Controller {
             let is_open = unlocks
                 .any(|unlock| unlock.uid == pause.spec.unlock.uid && policy.honours(unlock, now));
             let status = self.advance(pause, is_open, &mut live).await;
+            result = result.and(self.keep_notes(pause, &incidents).await);
             is_hurried |= status.as_ref().is_ok_and(pausing::is_passing);
             result = result.and(status.map(drop));
         }

@@ -28,8 +28,8 @@ pub(crate) struct Sighting {
     pub holds_anything: bool,
     /// Whether a pause field had to be written just now.
     pub has_switched: bool,
-    /// Whether a parent had turned a pause field off again.
-    pub was_resumed_by_a_parent: bool,
+    /// Whether a parent had turned a pause field off again, or a manager of an edit runs that is out of reach.
+    pub has_lost_hold: bool,
     pub is_applying: bool,
     pub comparison: ManagersVerdict,
     /// The commits that have reached each manager.
@@ -198,6 +198,11 @@ pub(crate) fn next(pause: &Pause, mut status: PauseStatus, seen: &Sighting) -> P
     }
     if seen.comparison.likeness == Likeness::Different {
         status.differed_from = Some(seen.comparison.fingerprint.clone());
+        status.was_taken_back = false;
+    } else if seen.comparison.likeness == Likeness::Same
+        && status.differed_from.as_ref() == Some(&seen.comparison.fingerprint)
+    {
+        status.was_taken_back = true;
     }
     let has_just_closed =
         !seen.is_unlock_open && matches!(status.phase, Phase::Pausing | Phase::Holding);
@@ -245,7 +250,7 @@ fn new_stray_sync(pause: &Pause, seen: &Sighting) -> Option<StraySync> {
     let (status, comparison) = (&pause.status, &seen.comparison);
     if status.phase == Phase::Pausing {
         return None;
-    } else if seen.was_resumed_by_a_parent {
+    } else if seen.has_lost_hold {
         return Some(StraySync {
             time: seen.now,
             has_undone: false,
@@ -382,7 +387,7 @@ fn found_same(
                 "Argo CD would undo nothing, but it does not see whether Git has what was added",
             )
         }
-        Some(earlier) if *earlier == comparison.fingerprint => {
+        Some(earlier) if *earlier == comparison.fingerprint || status.was_taken_back => {
             (Outcome::Reverted, "the edits were taken back")
         }
         Some(_) if !has(&[WriteEffect::Reverted]) => {

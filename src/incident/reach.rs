@@ -25,21 +25,38 @@ pub(super) fn paused_chain(cache: &Cache, manager: &ObjectRef, plan: &Plan) -> V
     chain
 }
 
-/// `plans` are those of the managers of what `unlock` covers.
-pub(super) fn frozen_by(cache: &Cache, unlock: &Unlock, plans: &[(ObjectRef, Plan)]) -> Frozen {
-    let (mut namespaces, mut has_parent) = (BTreeSet::new(), false);
-    for (manager, plan) in plans.iter().filter(|(_, plan)| !plan.holds.is_empty()) {
-        let chain = paused_chain(cache, manager, plan);
-        has_parent |= chain.len() > 1;
-        for paused in chain.iter().filter_map(|paused| cache.index.get(paused)) {
-            namespaces.extend(cache.members_of(paused).map(|(member, _)| member.namespace));
-        }
-    }
+/// What it stops elsewhere to pause `manager`, or to terminate its sync.
+pub(super) fn reach_of(cache: &Cache, unlock: &Unlock, manager: &ObjectRef, plan: &Plan) -> Frozen {
+    let chain = paused_chain(cache, manager, plan);
+    let members = chain
+        .iter()
+        .filter_map(|paused| cache.index.get(paused))
+        .flat_map(|paused| cache.members_of(paused));
+    let mut namespaces: BTreeSet<_> = members.map(|(member, _)| member.namespace).collect();
     namespaces.retain(|name| !name.is_empty() && *name != unlock.reference.namespace);
     Frozen {
         namespaces: namespaces.into_iter().collect(),
-        has_parent,
+        has_parent: chain.len() > 1,
     }
+}
+
+/// `plans` are those of the managers of what `unlock` covers.
+pub(super) fn frozen_by(cache: &Cache, unlock: &Unlock, plans: &[(ObjectRef, Plan)]) -> Frozen {
+    let paused = plans.iter().filter(|(_, plan)| !plan.holds.is_empty());
+    paused.fold(Frozen::default(), |all, (manager, plan)| {
+        all.with(&reach_of(cache, unlock, manager, plan))
+    })
+}
+
+/// Whether a pause that has frozen `granted` may also stop `more`. An approval is for what the approver saw.
+pub(super) fn may_extend(
+    unlock: &Unlock,
+    granted: &Frozen,
+    more: &Frozen,
+    policy: &policy::Unlock,
+) -> bool {
+    granted.with(more) == *granted
+        || (unlock.spec.approved_by.is_none() && objection(unlock, more, policy).is_none())
 }
 
 /// Why the pause may not be made.

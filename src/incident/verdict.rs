@@ -9,6 +9,7 @@ use crate::git::compare::text::{Credentials, brief, field_of};
 use crate::git::compare::{Author, Drift, EditState, HandEdit, Version, creation};
 use crate::k8s::manifest::reference;
 use crate::k8s::object::ObjectRef;
+use crate::text::credentials;
 
 /// The order is that of how little each allows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -55,7 +56,10 @@ impl Finding {
         Self::of_object(
             object,
             ChangeState::Unknown,
-            format!("it is not known what resuming would do to {object}: {cause}"),
+            format!(
+                "it is not known what resuming would do to {object}: {}",
+                credentials::hide(cause)
+            ),
         )
     }
 

@@ -29,9 +29,14 @@ const POLICY_ONLY_KEYS: [&str; 13] = [
 ];
 
 /// Keys of the chart's values that a policy does not have. They give away values that leave the policy at its default.
-const CHART_ONLY_KEYS: [&str; 24] = [
+const CHART_ONLY_KEYS: [&str; 29] = [
     "affinity",
     "certificates",
+    "containerSecurityContext",
+    "controller",
+    "extraEnv",
+    "hostNetwork",
+    "priorityClassQuota",
     "fullnameOverride",
     "hubSecrets",
     "image",
@@ -54,6 +59,21 @@ const CHART_ONLY_KEYS: [&str; 24] = [
     "tolerations",
     "topologySpreadConstraints",
     "webhook",
+];
+
+/// Both have `audit`, with different keys.
+const CHART_AUDIT_KEYS: [&str; 11] = [
+    "capMiB",
+    "checkpointInterval",
+    "notify",
+    "persistence",
+    "port",
+    "retention",
+    "sealKeys",
+    "signingKey",
+    "sinkSecretName",
+    "sinks",
+    "stdoutFormat",
 ];
 
 #[derive(Clone, Copy)]
@@ -99,10 +119,13 @@ impl Layout {
         reason = "serde reads a set from a list, not from a map"
     )]
     pub(super) fn of(text: &str) -> Result<Self, PolicyError> {
-        let top: BTreeMap<String, IgnoredAny> = only_document(text)?;
+        let top: BTreeMap<String, serde_json::Value> = only_document(text)?;
         let has_any = |keys: &[&str]| keys.iter().any(|key| top.contains_key(*key));
+        let has_charts_audit = top
+            .get("audit")
+            .is_some_and(|audit| CHART_AUDIT_KEYS.iter().any(|key| audit.get(key).is_some()));
         let is_values = top.keys().any(|key| is_like_the_policy_key(key))
-            || (has_any(&CHART_ONLY_KEYS) && !has_any(&POLICY_ONLY_KEYS));
+            || ((has_any(&CHART_ONLY_KEYS) || has_charts_audit) && !has_any(&POLICY_ONLY_KEYS));
         if !is_values {
             return Ok(Self::Policy);
         }

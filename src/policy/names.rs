@@ -1,6 +1,6 @@
 //! The names of namespaces, users and accounts in a policy.
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserializer;
 
 use super::notation::{Notation, is_glob, is_made_of};
 
@@ -104,6 +104,6 @@ pub(crate) fn names_one_user(username: &str) -> bool {
 
 /// No namespace has a capital letter in its name.
 pub(super) fn in_lower_case<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
-    let globs = Vec::<String>::deserialize(from)?;
+    let globs: Vec<String> = super::not_empty(from)?;
     Ok(globs.iter().map(|glob| glob.to_ascii_lowercase()).collect())
 }

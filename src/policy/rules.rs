@@ -12,14 +12,22 @@ use crate::k8s::selector::{Labels, Selector};
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rule {
     /// Globs for the namespace's name.
-    #[serde(default, deserialize_with = "super::names::in_lower_case")]
+    #[serde(
+        default,
+        deserialize_with = "super::names::in_lower_case",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    #[schemars(length(min = 1))]
     pub namespaces: Vec<String>,
     /// A selector on the namespace's labels.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::not_null")]
+    #[schemars(with = "Selector")]
     pub namespace_selector: Option<Selector>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::not_empty")]
+    #[schemars(length(min = 1))]
     pub kinds: Vec<KindPattern>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::not_empty")]
+    #[schemars(length(min = 1))]
     pub managers: Vec<ManagerPattern>,
     pub mode: Mode,
     /// What deny mode does when a person creates or changes an object that no GitOps manager has. The default is allow.
@@ -30,11 +38,17 @@ pub struct Rule {
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ignore {
-    /// With none, every kind.
-    #[serde(default)]
+    /// If left out, every kind.
+    #[serde(default, deserialize_with = "super::not_empty")]
+    #[schemars(length(min = 1))]
     pub kinds: Vec<KindPattern>,
-    /// Globs for the namespace's name. With none, everywhere.
-    #[serde(default, deserialize_with = "super::names::in_lower_case")]
+    /// Globs for the namespace's name. If left out, everywhere.
+    #[serde(
+        default,
+        deserialize_with = "super::names::in_lower_case",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    #[schemars(length(min = 1))]
     pub namespaces: Vec<String>,
     pub paths: Vec<FieldPath>,
 }

@@ -17,6 +17,8 @@ pub struct Unlock {
     /// A regular expression that the reason must match. What it matches is the ticket.
     pub reason_pattern: Option<ReasonPattern>,
     /// Where an unlock needs a second person's approval.
+    #[serde(deserialize_with = "super::not_null")]
+    #[schemars(with = "Approval")]
     pub approval: Option<Approval>,
 }
 
@@ -33,8 +35,13 @@ impl Default for Unlock {
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Approval {
-    /// Globs for the namespace's name. With none, everywhere. A ClusterUnlock always needs approval.
-    #[serde(default, deserialize_with = "super::names::in_lower_case")]
+    /// Globs for the namespace's name. If left out, everywhere. A ClusterUnlock always needs approval.
+    #[serde(
+        default,
+        deserialize_with = "super::names::in_lower_case",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    #[schemars(length(min = 1))]
     pub namespaces: Vec<String>,
 }
 

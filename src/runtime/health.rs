@@ -64,6 +64,9 @@ pub(crate) struct ReplicaStatus {
     pub ready: bool,
     pub components: Vec<Component>,
     pub hints: Vec<Hint>,
+    /// The public halves, in PEM, of the keys that have signed its journal.
+    #[serde(default, rename = "signingKeys")]
+    pub signing_keys: Vec<String>,
 }
 
 impl Component {

@@ -92,13 +92,7 @@ pub(crate) fn under(path: &Path, extensions: Extensions) -> anyhow::Result<Vec<P
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
-    let mut files = WalkDir::new(path)
-        .sort_by_file_name()
-        .into_iter()
-        .filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry))
-        .map(|entry| entry.map(DirEntry::into_path))
-        .collect::<Result<Vec<_>, _>>()?;
-    files.retain(|file| extensions.matches(file) && file.is_file());
+    let files = walk(path, |file| extensions.matches(file))?;
     if files.is_empty() {
         bail!(
             "{}: no file in it ends in .{}",
@@ -106,6 +100,25 @@ pub(crate) fn under(path: &Path, extensions: Extensions) -> anyhow::Result<Vec<P
             extensions.list().join(", .")
         );
     }
+    Ok(files)
+}
+
+/// The files that [`under`] leaves out for their names.
+pub(crate) fn others_under(path: &Path, extensions: Extensions) -> anyhow::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(Vec::new());
+    }
+    walk(path, |file| !extensions.matches(file))
+}
+
+fn walk(path: &Path, is_wanted: impl Fn(&Path) -> bool) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = WalkDir::new(path)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry))
+        .map(|entry| entry.map(DirEntry::into_path))
+        .collect::<Result<Vec<_>, _>>()?;
+    files.retain(|file| is_wanted(file) && file.is_file());
     Ok(files)
 }
 

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::audit::journal::Journal;
-use crate::audit::record::{Body, bounded};
+use crate::audit::record::{Body, Phase, bounded};
 use crate::gitops::Settings;
 use crate::policy::file::{LoadError, LoadedPolicy, read_text};
 use crate::runtime::health::{Component, Health};
@@ -19,6 +20,9 @@ use crate::text::word;
 /// The file's content is polled, because a ConfigMap's symlink swap raises no event on the file itself.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// A write that has not arrived by then was refused by somebody else.
+const TIME_TO_ARRIVE: Duration = Duration::from_secs(30);
+
 pub(crate) struct PolicyFile {
     pub current: ArcSwap<LoadedPolicy>,
     pub settings: watch::Sender<Settings>,
@@ -27,6 +31,14 @@ pub(crate) struct PolicyFile {
     journal: Option<Arc<Journal>>,
     /// Whether the ConfigMap behind the file is being watched. The file then only lags behind, and is ignored.
     is_map_watched: AtomicBool,
+    expected: Mutex<Option<AdmittedPolicy>>,
+}
+
+/// A write of the policy that this replica has let through.
+struct AdmittedPolicy {
+    digest: String,
+    user: String,
+    time: Instant,
 }
 
 impl PolicyFile {
@@ -44,8 +56,9 @@ impl PolicyFile {
             health,
             journal,
             is_map_watched: AtomicBool::new(false),
+            expected: Mutex::default(),
         });
-        file.announce(None);
+        file.announce(None, None);
         if let Some(path) = path {
             tasks.spawn("policy-file", Arc::clone(&file).follow(path));
         }
@@ -78,6 +91,14 @@ impl PolicyFile {
         }
     }
 
+    pub(crate) fn expect(&self, digest: String, user: &str) {
+        *self.expected.lock() = Some(AdmittedPolicy {
+            digest,
+            user: user.into(),
+            time: Instant::now(),
+        });
+    }
+
     pub(crate) fn set_map_watched(&self, is_watched: bool) {
         self.is_map_watched.store(is_watched, Ordering::Relaxed);
     }
@@ -89,7 +110,7 @@ impl PolicyFile {
                 let folder = self.current.load().folder.clone();
                 self.apply(LoadedPolicy { folder, ..loaded });
             }
-            Err(error) => self.announce(Some(&error)),
+            Err(error) => self.announce(None, Some(&error)),
         }
     }
 
@@ -103,12 +124,12 @@ impl PolicyFile {
             settings.clone_from(&loaded.settings);
             is_modified
         });
-        self.current.store(Arc::new(loaded));
-        self.announce(None);
+        let replaced = self.current.swap(Arc::new(loaded));
+        self.announce(Some(&replaced), None);
     }
 
     /// Reports the outcome of a load in the journal and in the health status.
-    fn announce(&self, error: Option<&LoadError>) {
+    fn announce(&self, replaced: Option<&LoadedPolicy>, error: Option<&LoadError>) {
         let LoadedPolicy {
             policy,
             digest,
@@ -121,11 +142,37 @@ impl PolicyFile {
         });
         if let Some(journal) = &self.journal {
             journal.set_cluster(&policy.cluster);
+            let previous = replaced
+                .map(|replaced| replaced.digest.clone())
+                .filter(|previous| previous != digest);
+            let admitted = self
+                .expected
+                .lock()
+                .take_if(|admitted| admitted.digest == *digest);
+            let by = admitted
+                .filter(|admitted| previous.is_some() && admitted.time.elapsed() < TIME_TO_ARRIVE)
+                .map(|admitted| bounded(&admitted.user, 512));
             journal.append(Body::Policy {
                 digest: digest.clone(),
                 mode: policy.mode,
                 error: error.map(|error| bounded(&error.to_string(), 512)),
+                previous,
+                by,
             });
+            if error.is_none()
+                && policy.is_off() != replaced.is_some_and(|replaced| replaced.policy.is_off())
+            {
+                let (phase, cause) = if policy.is_off() {
+                    (Phase::Begin, "the mode is off, so edits leave no record")
+                } else {
+                    (Phase::End, "the mode is no longer off")
+                };
+                journal.append(Body::Blind {
+                    subject: "policy".into(),
+                    phase,
+                    cause: cause.into(),
+                });
+            }
         }
         self.health.report(match error {
             None => Component::up(

@@ -25,6 +25,10 @@ fn api() -> ApiKind {
     built_in("", "ConfigMap", Scope::Namespaced)
 }
 
+pub(crate) fn digest_in(map: Node<'_>) -> String {
+    sha256(map.get("data").get(POLICY_KEY).text().as_bytes())
+}
+
 impl PolicyMap {
     pub(crate) async fn follow(self, policy: Arc<PolicyFile>, health: Arc<Health>) {
         let query = Query {
@@ -35,7 +39,7 @@ impl PolicyMap {
         let mut last_digest = policy.current.load().digest.clone();
         let mut take = |map: Node<'_>, is_listed: bool| {
             let text = map.get("data").get(POLICY_KEY).to_text();
-            let digest = sha256(text.as_bytes());
+            let digest = digest_in(map);
             // While the watch was down, the file may have put something else in force.
             let is_stale = is_listed && policy.current.load().digest != digest;
             policy.set_map_watched(true);

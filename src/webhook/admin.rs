@@ -1,5 +1,6 @@
 //! The admin port: `/healthz`, `/readyz`, `/metrics` and `/status`.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -16,7 +17,7 @@ use crate::gitops::ownership::ListState;
 use crate::runtime::admin::{OPEN_METRICS, gauge_value, liveness, readiness};
 use crate::runtime::health::{Component, Condition, Health, Hint, ReplicaStatus};
 use crate::runtime::tls::ServingCertificate;
-use crate::text::word;
+use crate::text::{count, word};
 
 const MAX_HINTS_ON_RULES: usize = 20;
 
@@ -26,7 +27,35 @@ pub(crate) struct Admin {
     pub certificate: Arc<ServingCertificate>,
 }
 
-pub(crate) fn router(admin: Arc<Admin>) -> axum::Router {
+/// The port asks for no login. Hints name users and managers, and so may what is said of the policy or of a failed request.
+fn without_names(mut status: ReplicaStatus) -> ReplicaStatus {
+    const WHERE: &str = "`handsoff status` shows more";
+    for component in &mut status.components {
+        let end = component
+            .message
+            .find(": ")
+            .into_iter()
+            .chain(component.message.find("; "))
+            .min();
+        if let Some(end) = end {
+            component.message = format!("{}; {WHERE}", &component.message[..end]);
+        }
+    }
+    if !status.hints.is_empty() {
+        status.hints = vec![Hint {
+            message: format!("it has {}", count(status.hints.len(), "hint")),
+            fix: WHERE.into(),
+        }];
+    }
+    status
+}
+
+pub(crate) fn router(admin: Arc<Admin>, address: SocketAddr) -> axum::Router {
+    let shown = if address.ip().is_loopback() {
+        std::convert::identity
+    } else {
+        without_names
+    };
     axum::Router::new()
         .route(
             "/healthz",
@@ -38,7 +67,7 @@ pub(crate) fn router(admin: Arc<Admin>) -> axum::Router {
         )
         .route(
             "/status",
-            get(async |State(admin): State<Arc<Admin>>| axum::Json(admin.status())),
+            get(async move |State(admin): State<Arc<Admin>>| axum::Json(shown(admin.status()))),
         )
         .route(
             "/metrics",
@@ -79,7 +108,8 @@ impl Admin {
     }
 
     pub(crate) fn status(&self) -> ReplicaStatus {
-        let components = self.components(self.sink_statuses().as_ref());
+        let sinks = self.sink_statuses();
+        let components = self.components(sinks.as_ref());
         let worst = Condition::worst(components.iter().map(|component| component.state));
         ReplicaStatus {
             replica: host_name(),
@@ -88,6 +118,7 @@ impl Admin {
             ready: self.readiness().0.is_success(),
             components,
             hints: self.hints(),
+            signing_keys: sinks.map(|sinks| sinks.public_keys).unwrap_or_default(),
         }
     }
 

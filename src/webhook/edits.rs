@@ -54,8 +54,7 @@ impl Webhook {
             };
             let record = DecisionRecord::with_guidance(edit, &ruling.decision, guidance, redaction);
             if let Some(unlocked) = &ruling.decision.unlock
-                && let Some(write) =
-                    changes::note_of(edit, &record, &unlocked.unlock, Timestamp::now())
+                && let Some(write) = changes::note_of(edit, &record, Timestamp::now())
             {
                 self.write_notes.add(&unlocked.unlock, write);
             }

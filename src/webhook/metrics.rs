@@ -76,7 +76,7 @@ impl Default for Metrics {
             decisions: metric!("decisions", "Verdicts above allow, without dry runs"),
             refused: metric!(
                 "refused_requests",
-                "Requests that were malformed or past a limit, by HTTP status"
+                "Requests that were malformed, past a limit or not the API server's, by HTTP status"
             ),
             over_budget: metric!(
                 "decisions_over_budget",

@@ -3,6 +3,7 @@
 pub(crate) mod certificates;
 pub(crate) mod events;
 pub(crate) mod probe;
+pub(crate) mod secret_path;
 pub(crate) mod status_map;
 pub(crate) mod unlock_gc;
 pub(crate) mod webhook_config;

@@ -54,6 +54,8 @@ impl Replica {
             journal,
             metrics: Metrics::default(),
             body_limits: BodyLimits::default(),
+            callers: Arc::default(),
+            policy_map: None,
             write_notes: WriteNotes::spawn(&tasks, cluster.clone()),
             events: Events::spawn(&tasks, cluster),
             coalescer: Arc::default(),

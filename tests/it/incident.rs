@@ -137,7 +137,7 @@ pub fn functions(plane: &Plane, origin: &str) -> String {
         land() {{ flock {origin}.lock bash -c "cd {origin} && $1 && git add -A && git commit -qm other"; }}
         merge() {{ land "git fetch -q ../work main && git cherry-pick -n FETCH_HEAD"; }}
         fresh() {{ git -C work fetch -q origin && git -C work reset -q --hard origin/main; }}
-        await() {{ for _ in $(seq 150); do "${{@:2}}" 2>&1 | grep -aF -- "$1" && return; sleep 0.3; done; "${{@:2}}"; return 9; }}
+        await() {{ for _ in $(seq 150); do {{ "${{@:2}}" 2>&1 || :; }} | grep -aF -- "$1" && return; sleep 0.3; done; "${{@:2}}"; return 9; }}
         pauses() {{ kubectl get pauses -n shop -o jsonpath='{{range .items[*]}}{{.spec.unlock.spec.reason}} {{.status.phase}} {{.status.outcome}}: {{.status.message}}{{"\n"}}{{end}}'; }}
         image() {{ kubectl -n shop get deploy/$1 -o jsonpath='{{.spec.template.spec.containers[0].image}}'; }}"#
     )

@@ -64,8 +64,10 @@ always fails open.
 {{- $subresource := "(has(request.subResource) ? request.subResource : '')" -}}
 {{- /* Deleting a pause resumes its managers, so that is recorded whoever does it. */ -}}
 {{- $endsPause := "(request.operation == 'DELETE' && request.resource.group == 'handsoff.dev' && request.resource.resource.endsWith('pauses'))" -}}
+{{- /* So is a change of the policy. */ -}}
+{{- $isPolicy := printf "(request.resource.resource == 'configmaps' && has(request.name) && request.name == '%s-policy' && request.namespace == '%s')" $name .Release.Namespace -}}
 {{- $judged := list
-  (printf "(!%s || %s)" $passes $endsPause)
+  (printf "(!%s || %s || %s)" $passes $endsPause $isPolicy)
   (printf "request.userInfo.username != 'system:serviceaccount:%s:%s'" .Release.Namespace $name)
   "!(request.resource.group in ['coordination.k8s.io', 'events.k8s.io', 'authentication.k8s.io', 'authorization.k8s.io'])"
   "!(request.resource.group == '' && request.resource.resource == 'events')"

@@ -33,6 +33,17 @@ labels:
 {{- if dig "enabled" true (.Values.controller | default dict) }}true{{ end -}}
 {{- end -}}
 
+{{/*
+`true` while the installed webhook configuration calls the one path that version 0.1.0 serves. Helm then leaves it so, and the
+new replicas change it once the old ones have gone. Argo CD cannot look that up, and goes by the sync waves.
+*/}}
+{{- define "handsoff.callsFixedPath" -}}
+{{- $installed := lookup "admissionregistration.k8s.io/v1" "ValidatingWebhookConfiguration" "" (include "handsoff.fullname" .) -}}
+{{- with $installed.webhooks -}}
+{{- if eq (dig "clientConfig" "service" "path" "" (first .)) "/validate" }}true{{ end -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "handsoff.controllerUser" -}}
 system:serviceaccount:{{ .Release.Namespace }}:{{ include "handsoff.fullname" . }}-controller
 {{- end -}}

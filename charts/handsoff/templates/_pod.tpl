@@ -50,6 +50,11 @@ securityContext:
 {{- $seconds -}}
 {{- end -}}
 
+{{/* A password before the host, a token in its place, one in the query, or a chat service's hook, whose path is the password. */}}
+{{- define "handsoff.credentialInUrl" -}}
+(?i)^[^#]*://[^/#]*:[^#]*@|^\s*https?://[^/?#]*@|^[^#]*[?&][a-z_-]*(password|passwd|pwd|token|secret|key|sig|signature|auth)=[^/]|^[^#]*://(hooks\.slack\.com|[^/]*\.webhook\.office\.com|discord(app)?\.com/api/webhooks)/
+{{- end -}}
+
 {{- define "handsoff.pod" -}}
 {{- $name := include "handsoff.fullname" . -}}
 {{- $certificates := .Values.certificates -}}
@@ -58,6 +63,7 @@ securityContext:
 metadata:
   labels:
     {{- include "handsoff.labels" . | nindent 4 }}
+    handsoff.dev/secret-path: "true"
     {{- with .Values.podLabels }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
@@ -99,10 +105,16 @@ spec:
         - --checkpoint-interval={{ $audit.checkpointInterval }}
         {{- if $audit.signingKey.secretName }}
         - --signing-key=/etc/handsoff/signing/{{ $audit.signingKey.key }}
+        {{- else }}
+        - --signing-secret={{ $name }}-signing
+        - --namespace={{ .Release.Namespace }}
         {{- end }}
         {{- range $flag, $targets := dict "sink" $audit.sinks "notify" $audit.notify }}
         {{- range $targets }}
         {{- if and .urlFile (not $audit.sinkSecretName) }}{{ fail "a sink's urlFile needs audit.sinkSecretName" }}{{ end }}
+        {{- if regexMatch (include "handsoff.credentialInUrl" $) (.url | default "") }}
+        {{- fail "a url in audit.sinks or audit.notify holds a password, which whoever may list Pods would see; put it into the Secret that audit.sinkSecretName names, and give its key as urlFile" }}
+        {{- end }}
         - {{ printf "--%s=%s" $flag (.url | default (printf "@/etc/handsoff/sinks/%s" (.urlFile | default ""))) | quote }}
         {{- end }}
         {{- end }}

@@ -23,3 +23,12 @@ metadata:
     {{- if .Values.audit.persistence.enabled }}
     handsoff.dev/stateful-set: {{ include "handsoff.fullname" . }}
     {{- end }}
+{{- if not .Values.audit.signingKey.secretName }}
+---
+# The first sidecar puts the key that signs checkpoints here.
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "handsoff.metadata" (list . "-signing") | nindent 2 }}
+type: Opaque
+{{- end }}

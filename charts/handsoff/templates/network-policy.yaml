@@ -1,4 +1,8 @@
 {{- if .Values.networkPolicy.enabled }}
+{{- if and .Values.monitoring.serviceMonitor.enabled (not .Values.networkPolicy.adminFrom) }}
+{{- fail "the NetworkPolicy would shut Prometheus out; name it in networkPolicy.adminFrom" }}
+{{- end }}
+{{- $adminFrom := .Values.networkPolicy.adminFrom | default (list (dict "podSelector" dict)) }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -9,7 +13,7 @@ spec:
       {{- include "handsoff.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
-    {{- range $port, $peers := dict "webhook" .Values.networkPolicy.webhookFrom "admin" .Values.networkPolicy.adminFrom }}
+    {{- range $port, $peers := dict "webhook" .Values.networkPolicy.webhookFrom "admin" $adminFrom }}
     - ports: [{port: {{ $port }}, protocol: TCP}]
       {{- with $peers }}
       from:

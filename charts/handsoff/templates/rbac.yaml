@@ -80,7 +80,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
-    verbs: [get, list, watch{{ if $selfManaged }}, patch{{ end }}]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -105,6 +105,12 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ $name }}-policy]
     verbs: [get, list, watch]
+  {{- if not .Values.audit.signingKey.secretName }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-signing]
+    verbs: [get, patch]
+  {{- end }}
   {{- if $selfManaged }}
   - apiGroups: [""]
     resources: [secrets]

@@ -33,6 +33,16 @@ rules:
   {{- end }}
 {{- end }}
 
+{{- /* A pattern for the namespaces whose unlocks need an approval, or nothing. */}}
+{{- define "handsoff.cel.approvalNamespaces" }}
+{{- $approval := dig "approval" nil (.Values.policy.unlock | default dict) }}
+{{- if kindIs "map" $approval }}
+{{- $globs := list }}
+{{- range $approval.namespaces | default (list "*") }}{{ $globs = append $globs (lower .) }}{{ end }}
+{{- include "handsoff.cel.globs" $globs }}
+{{- end }}
+{{- end }}
+
 {{- define "handsoff.policy.creator" }}
 matchConstraints:
   resourceRules:
@@ -74,12 +84,9 @@ validations:
     message: it cannot pause, because the controller is switched off
   {{- end }}
     reason: Forbidden
-  {{- $approval := dig "approval" nil (.Values.policy.unlock | default dict) }}
-  {{- if kindIs "map" $approval }}
-  {{- if not (include "handsoff.hasController" .) }}{{ fail "policy.unlock.approval needs controller.enabled" }}{{ end }}
-  {{- $globs := list }}
-  {{- range $approval.namespaces | default (list "*") }}{{ $globs = append $globs (lower .) }}{{ end }}
-  - expression: {{ printf "variables.opensApproved || variables.isRequest || (variables.home != '' && !variables.home.matches(%s))" (include "handsoff.cel.globs" $globs) | toJson }}
+  {{- with include "handsoff.cel.approvalNamespaces" . }}
+  {{- if not (include "handsoff.hasController" $) }}{{ fail "policy.unlock.approval needs controller.enabled" }}{{ end }}
+  - expression: {{ printf "variables.opensApproved || variables.isRequest || (variables.home != '' && !variables.home.matches(%s))" . | toJson }}
     message: it needs approval by a second person; make an UnlockRequest, as `handsoff unlock` does
     reason: Forbidden
   {{- end }}
@@ -90,18 +97,29 @@ validations:
 matchConstraints:
   resourceRules:
     - {apiGroups: [handsoff.dev], resources: [unlockrequests, clusterunlockrequests], operations: [UPDATE]}
-matchConditions:
+variables:
   - {name: approves, expression: "has(object.spec.approvedBy) && !has(oldObject.spec.approvedBy)"}
 validations:
-  - expression: object.spec.approvedBy == request.userInfo.username
+  - expression: "object.?status == oldObject.?status || request.userInfo.username == '{{ include "handsoff.controllerUser" . }}'"
+    message: only the controller writes its status
+    reason: Forbidden
+  - expression: "!variables.approves || object.spec.approvedBy == request.userInfo.username"
     message: spec.approvedBy must be your own user name
     reason: Forbidden
-  - expression: "!(object.spec.approvedBy in [object.spec.user, object.spec.?grantedBy.orValue('')])"
+  - expression: "!variables.approves || !(object.spec.approvedBy in [object.spec.user, object.spec.?grantedBy.orValue('')])"
     message: a second person must approve it
     reason: Forbidden
-  - expression: authorizer.requestResource.check('approve').allowed()
+  - expression: "!variables.approves || authorizer.requestResource.check('approve').allowed()"
     message: approving needs the verb `approve` on unlock requests
     reason: Forbidden
+  {{- with include "handsoff.cel.approvalNamespaces" . }}
+  - expression: >-
+      !variables.approves || !object.spec.?pause.orValue(false) || !has(object.metadata.namespace)
+      || (oldObject.?status.?isSeen.orValue(false) && oldObject.status.frozen.namespaces.all(name, !name.matches({{ . }})
+      || authorizer.group('handsoff.dev').resource('unlockrequests').namespace(name).name(object.metadata.name).check('approve').allowed()))
+    message: approving a pause needs the verb `approve` in each namespace that it stops deployments to and that asks for approvals
+    reason: Forbidden
+  {{- end }}
 {{- end }}
 {{ include "handsoff.admissionPolicy" (list . "-unlock-approver" "Deny" (include "handsoff.policy.approver" .)) }}
 

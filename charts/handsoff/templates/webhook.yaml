@@ -1,11 +1,13 @@
-{{/* Takes a list of the root context and the path to call. */}}
+{{/* Takes a list of the root context and the path to call. Without one, the replicas choose it. */}}
 {{- define "handsoff.clientConfig" -}}
 {{- $root := index . 0 -}}
 clientConfig:
   service:
     name: {{ include "handsoff.fullname" $root }}
     namespace: {{ $root.Release.Namespace | quote }}
-    path: {{ index . 1 }}
+    {{- with index . 1 }}
+    path: {{ . }}
+    {{- end }}
     port: {{ $root.Values.service.port }}
   {{- if eq $root.Values.certificates.mode "files" }}
   caBundle: {{ required "certificates.files.caBundle is needed in files mode" $root.Values.certificates.files.caBundle | b64enc }}
@@ -21,7 +23,13 @@ metadata:
   name: {{ $name }}
   labels:
     {{- include "handsoff.labels" . | nindent 4 }}
-  {{- $annotations := dict }}
+  {{- $annotations := dict "handsoff.dev/secret-path" "true" "argocd.argoproj.io/sync-wave" "2" }}
+  {{- $path := "" }}
+  {{- if include "handsoff.callsFixedPath" . }}
+  {{- $path = "/validate" }}
+  {{- /* Flux would put this path back for as long as this revision lasts. */}}
+  {{- $_ := set $annotations "helm.toolkit.fluxcd.io/driftDetection" "disabled" }}
+  {{- end }}
   {{- if eq .Values.certificates.mode "certManager" }}
   {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s" .Release.Namespace $name) }}
   {{- end }}
@@ -29,10 +37,8 @@ metadata:
   {{- /* AKS would otherwise rewrite the selector, and the next server-side apply would meet a conflict. */}}
   {{- $_ := set $annotations "admissions.enforcer/disabled" "true" }}
   {{- end }}
-  {{- with merge dict (.Values.webhook.annotations | default dict) $annotations }}
   annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+    {{- merge dict (.Values.webhook.annotations | default dict) $annotations | toYaml | nindent 4 }}
 webhooks:
   {{- /* The second entry always fails open. Otherwise a node autoscaler could not add the node that handsoff needs to run. */}}
   {{- range list (list "guard" .Values.webhook.failurePolicy "people" $cel.mayWait) (list "machines.guard" "Ignore" "machines-and-our-own-objects" $cel.neverWaits) }}
@@ -42,7 +48,7 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: {{ index . 1 }}
     timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
-    {{- include "handsoff.clientConfig" (list $ "/validate") | nindent 4 }}
+    {{- include "handsoff.clientConfig" (list $ $path) | nindent 4 }}
     rules:
       - apiGroups: ["*"]
         apiVersions: ["*"]

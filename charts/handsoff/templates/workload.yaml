@@ -41,9 +41,15 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "handsoff.metadata" (list . "") | nindent 2 }}
+  annotations:
+    # Argo CD waits for the new replicas, then leaves the older ones out here, and only then changes the path that is called.
+    argocd.argoproj.io/sync-wave: "1"
 spec:
   selector:
     {{- include "handsoff.selector" . | nindent 4 }}
+    {{- if not (include "handsoff.callsFixedPath" .) }}
+    handsoff.dev/secret-path: "true"
+    {{- end }}
   ports:
     - {name: webhook, port: {{ .Values.service.port }}, targetPort: webhook, protocol: TCP}
     - {name: admin, port: {{ .Values.webhook.adminPort }}, targetPort: admin, protocol: TCP}

@@ -23,6 +23,8 @@ pub(crate) struct WantedJson {
     pub is: fn(Node<'_>) -> bool,
     /// How its own line begins, by which a part of one is known.
     pub beginnings: &'static [&'static str],
+    /// Given the object around it and one, returns its text with what a pipeline has moved out of it, if anything.
+    pub restored: fn(Node<'_>, Node<'_>) -> Option<String>,
 }
 
 impl WantedJson {
@@ -162,7 +164,9 @@ impl Unwrapper {
         }
         let fields = node.entries().map(|(key, value)| (key.raw(), value));
         for (key, value) in fields.chain(node.items().map(|item| ("", item))) {
-            if value.is_object() || value.is_list() {
+            if let Some(whole) = (self.wanted.restored)(node, value).and_then(Document::parse) {
+                self.search_node(whole.root(), depth + 1, each);
+            } else if value.is_object() || value.is_list() {
                 self.search_node(value, depth + 1, each);
             } else if let Some(text) = value.string() {
                 self.search_string(&text, || pieces::origin(node, key), depth + 1, each);

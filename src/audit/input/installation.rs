@@ -8,6 +8,7 @@ use hyper::body::Bytes;
 
 use crate::audit::journal::port::{PORT_ANNOTATION, Sizes};
 use crate::audit::journal::segment::Segment;
+use crate::audit::record::signing::PublicKey;
 use crate::cluster::installation::{DEFAULT_NAMESPACE, installed_namespace};
 use crate::cluster::{ApiError, Cluster, Connector, PodPort, Query, built_in};
 use crate::k8s::api_resources::Scope;
@@ -52,6 +53,15 @@ impl Installation {
             left_out: HashSet::new(),
             was_segment_removed: false,
         })
+    }
+
+    pub(super) fn public_keys(&mut self) -> anyhow::Result<Vec<PublicKey>> {
+        let mut keys = Vec::new();
+        for replica in self.replicas()? {
+            let pem = self.get(&replica, "/keys")?.unwrap_or_default();
+            keys.extend(PublicKey::parse_all(&String::from_utf8_lossy(&pem)).unwrap_or_default());
+        }
+        Ok(keys)
     }
 
     pub(super) fn segments(&self) -> impl Iterator<Item = &Segment> {

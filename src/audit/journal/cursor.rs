@@ -141,8 +141,7 @@ impl Cursor {
     /// Moves past the batch and saves the cursor. On a full disk it still moves in memory, so that
     /// delivered segments can be removed.
     pub(crate) fn advance(&mut self, batch: &Batch) {
-        let previous = self.offsets.insert(batch.segment.clone(), batch.end);
-        self.unsaved.insert(batch.segment.clone(), batch.end);
+        let previous = self.pass(batch);
         let can_wait = batch.segment.starts_with(SIDECAR_PREFIX)
             && previous.is_some()
             && self
@@ -151,6 +150,12 @@ impl Cursor {
         if !can_wait {
             self.save();
         }
+    }
+
+    /// Moves past the batch, but only until a restart, unless the cursor is saved. Returns the offset that it had.
+    pub(crate) fn pass(&mut self, batch: &Batch) -> Option<u64> {
+        self.unsaved.insert(batch.segment.clone(), batch.end);
+        self.offsets.insert(batch.segment.clone(), batch.end)
     }
 
     pub(crate) fn save(&mut self) {

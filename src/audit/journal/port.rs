@@ -12,6 +12,7 @@ use axum::http::StatusCode;
 use axum::routing::get;
 
 use super::segment::Segment;
+use crate::audit::sidecar::sink_status::SinkStatuses;
 
 /// The Pod's annotation that holds the port.
 pub(crate) const PORT_ANNOTATION: &str = "handsoff.dev/journal-port";
@@ -23,6 +24,7 @@ pub(crate) type Sizes = BTreeMap<String, u64>;
 
 pub(crate) fn router(folder: PathBuf) -> axum::Router {
     axum::Router::new()
+        .route("/keys", get(public_keys))
         .route("/segments", get(list))
         .route("/segments/{name}/{offset}", get(read))
         .with_state(folder)
@@ -33,6 +35,13 @@ fn status_of(error: &io::Error) -> StatusCode {
         io::ErrorKind::NotFound => StatusCode::NOT_FOUND,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     }
+}
+
+async fn public_keys(State(folder): State<PathBuf>) -> String {
+    let status = tokio::task::block_in_place(|| SinkStatuses::read(&folder));
+    status
+        .map(|status| status.public_keys.concat())
+        .unwrap_or_default()
 }
 
 async fn list(State(folder): State<PathBuf>) -> Result<axum::Json<Sizes>, StatusCode> {

@@ -22,7 +22,20 @@ pub(crate) static RECORDS: WantedJson = WantedJson {
     may_be_in: |text| text.contains("handsoff") || text.contains("\\u"),
     is: is_record,
     beginnings: &[RECORD_START, ENVELOPE_START],
+    restored: with_its_time,
 };
+
+/// Google's Cloud Logging makes a record's `time` the `timestamp` of its own entry.
+fn with_its_time(entry: Node<'_>, object: Node<'_>) -> Option<String> {
+    if !object.is_object() || !is_record(object) || object.get("time").is_present() {
+        return None;
+    }
+    let time: jiff::Timestamp = entry.get("timestamp").text().parse().ok()?;
+    Some(format!(
+        r#"{{"time":"{time:.3}",{}"#,
+        object.raw().strip_prefix('{')?
+    ))
+}
 
 /// If `schema` stands twice, either one makes it a record for some reader.
 fn is_record(object: Node<'_>) -> bool {

@@ -60,6 +60,8 @@ impl SigningKey {
 impl PublicKey {
     /// Parses every key in the text, so that one file can hold all the keys that were ever in use.
     pub fn parse_all(text: &str) -> Result<Vec<Self>, KeyError> {
+        // Files that were joined may have anything before a key's first line, and no line end after its last.
+        let text = text.replace("-----BEGIN", "\n-----BEGIN");
         let mut keys = Vec::new();
         for der in SubjectPublicKeyInfoDer::pem_slice_iter(text.as_bytes()) {
             let der = der.map_err(|_| KeyError::NotPublic)?;

@@ -25,6 +25,7 @@ pub(crate) static EVENTS: WantedJson = WantedJson {
     },
     is: |object| object.get("auditID").is_present() || clouds::is_event(object),
     beginnings: &[r#"{"kind":"Event","apiVersion":"audit.k8s.io/"#],
+    restored: |_, _| None,
 };
 
 #[derive(Debug, Clone, Serialize)]

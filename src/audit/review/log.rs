@@ -127,8 +127,17 @@ fn note(body: &Body) -> String {
             backlog.collect::<Vec<_>>().join(", ")
         }
         Body::Policy {
-            mode, error: None, ..
-        } => format!("mode {}", word(mode)),
+            mode,
+            error: None,
+            by,
+            ..
+        } => format!(
+            "mode {}{}",
+            word(mode),
+            by.as_ref()
+                .map(|user| format!(", written by {user}"))
+                .unwrap_or_default()
+        ),
         Body::Policy {
             error: Some(error), ..
         } => format!("reload refused: {error}"),

@@ -134,6 +134,13 @@ impl HeadTracker {
             .any(|followed| !followed.head.live && followed.has_changed())
     }
 
+    /// A stream is signed as soon as it begins, so that a verifier can tell that it is running.
+    pub(crate) fn has_new_stream(&self) -> bool {
+        self.streams
+            .values()
+            .any(|followed| followed.checkpointed.is_none())
+    }
+
     /// Returns the heads of the streams that are running or have changed, and notes them as checkpointed.
     pub(crate) fn heads_for_checkpoint(&mut self) -> Vec<Witnessed> {
         let mut due: Vec<_> = self

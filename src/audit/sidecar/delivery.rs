@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::formats::Purpose;
 use super::own_stream::{OwnStream, skipped_range};
 use super::sink::{Sink, SinkFailure};
 use crate::audit::journal::cursor::{Batch, MAX_BATCH_BYTES};
@@ -38,7 +39,7 @@ impl Delivery {
 
     pub(super) fn deliver(&mut self, batch: &Batch) -> Result<DeliveryOutcome, SinkFailure> {
         let half = batch.lines.len() / 2;
-        match self.sink.send(&batch.lines) {
+        match self.sink.send(&batch.lines, Purpose::Delivery) {
             Ok(()) => {
                 let grown = self.batch_bytes + self.batch_bytes / 8 + 1024;
                 self.batch_bytes = grown.min(MAX_BATCH_BYTES);
@@ -48,7 +49,7 @@ impl Delivery {
                 self.batch_bytes = half;
                 Ok(DeliveryOutcome::Split)
             }
-            Err(SinkFailure::Refused(_)) => self.skip_if_hopeless(&batch.lines),
+            Err(SinkFailure::Refused(cause)) => self.skip_if_hopeless(&batch.lines, cause),
             Err(failure @ SinkFailure::Dropped(count)) => {
                 self.skip(&batch.lines, count, &failure.to_string())
             }
@@ -61,15 +62,27 @@ impl Delivery {
         }
     }
 
-    /// A sink that refuses everything is misconfigured, and must lose nothing. So a record is skipped only if the sink
-    /// takes another one, the sidecar's latest, and then refuses this one again.
-    fn skip_if_hopeless(&mut self, line: &[u8]) -> Result<DeliveryOutcome, SinkFailure> {
+    /// A sink that refuses everything is misconfigured, and one that refuses now and then has a bad backend. Neither must
+    /// lose anything. So a record is skipped only if it is refused every time, while the sidecar's latest is taken every time.
+    /// The runs differ in length, so that no rotation of backends fits them.
+    fn skip_if_hopeless(
+        &mut self,
+        line: &[u8],
+        cause: String,
+    ) -> Result<DeliveryOutcome, SinkFailure> {
         let probe = self.own.journal.last_line();
-        self.sink.send(&probe)?;
-        let cause = match self.sink.send(line) {
-            Err(SinkFailure::Refused(cause)) if !probe.is_empty() => cause,
-            other => return other.map(|()| DeliveryOutcome::Delivered),
-        };
+        if probe.is_empty() {
+            return Err(SinkFailure::Refused(cause));
+        }
+        for attempts in 2..=5 {
+            (0..2).try_for_each(|_| self.sink.send(&probe, Purpose::Probe))?;
+            for _ in 0..attempts {
+                match self.sink.send(line, Purpose::Delivery) {
+                    Err(SinkFailure::Refused(_)) => {}
+                    other => return other.map(|()| DeliveryOutcome::Delivered),
+                }
+            }
+        }
         self.skip(line, 1, &cause)
     }
 

@@ -35,6 +35,25 @@ pub(crate) enum Receipt {
     Unavailable(String),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Delivery,
+    /// A recent record is sent out of turn, to see whether the receiver takes any.
+    Probe,
+}
+
+impl Purpose {
+    /// Loki refuses an entry that is far behind the newest one with the same labels. So each hash chain is filed apart, and a
+    /// backlog loses nothing to another replica or to a probe.
+    fn chain(self, stream: String) -> String {
+        if self == Self::Probe {
+            stream + "-probe"
+        } else {
+            stream
+        }
+    }
+}
+
 /// A line of the journal, with the fields that receivers index.
 #[derive(Deserialize)]
 struct Line<'a> {
@@ -97,11 +116,11 @@ impl WireFormat {
         }
     }
 
-    pub(crate) fn encode(self, batch: &[u8]) -> Vec<u8> {
+    pub(crate) fn encode(self, batch: &[u8], purpose: Purpose) -> Vec<u8> {
         match self {
             Self::Ndjson => batch.into(),
-            Self::Otlp => otlp_request(batch).to_string().into(),
-            Self::Loki => loki_request(batch).to_string().into(),
+            Self::Otlp => otlp_request(batch, purpose).to_string().into(),
+            Self::Loki => loki_request(batch, purpose).to_string().into(),
             Self::Elasticsearch => ndjson(records(batch).flat_map(|line| bulk_lines(&line))),
             Self::Splunk => ndjson(records(batch).map(|line| splunk_event(&line))),
         }
@@ -111,7 +130,22 @@ impl WireFormat {
         let document = Document::parse(body).unwrap_or_default();
         let answer = document.root();
         let answered = || format!("it answered {status}");
+        let is_empty = body.trim().is_empty();
+        let is_acknowledgement = match self {
+            Self::Splunk => answer.get("code").is_present(),
+            Self::Otlp => {
+                is_empty
+                    || (answer.is_object()
+                        && answer.fields().all(|(name, _)| name == "partialSuccess"))
+            }
+            Self::Loki => is_empty,
+            Self::Ndjson | Self::Elasticsearch => !is_a_page(body),
+        };
         match (self, status) {
+            (_, 200..300) if !is_acknowledgement => Receipt::Unavailable(format!(
+                "{}, but not as such a receiver does; is a proxy or a login page in between?",
+                answered()
+            )),
             (Self::Splunk, _) if number(answer.get("code")) > 0 => {
                 splunk_error(status, number(answer.get("code")))
             }
@@ -131,6 +165,12 @@ impl WireFormat {
     }
 }
 
+/// A proxy that wants a login answers so, with the status 200.
+pub(super) fn is_a_page(body: &str) -> bool {
+    body.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n'])
+        .starts_with('<')
+}
+
 /// OTLP writes large integers as strings.
 fn number(node: Node<'_>) -> u64 {
     node.raw().trim_matches('"').parse().unwrap_or(0)
@@ -143,9 +183,9 @@ fn otlp_attributes<const N: usize>(pairs: [(&str, &str); N]) -> Value {
         .collect()
 }
 
-fn otlp_request(batch: &[u8]) -> Value {
+fn otlp_request(batch: &[u8], purpose: Purpose) -> Value {
     const INFO: u8 = 9;
-    let mut by_cluster: BTreeMap<String, Vec<Value>> = BTreeMap::new();
+    let mut by_resource: BTreeMap<(String, String), Vec<Value>> = BTreeMap::new();
     for line in records(batch) {
         let attributes = otlp_attributes([
             ("log.record.uid", &line.id),
@@ -155,30 +195,31 @@ fn otlp_request(batch: &[u8]) -> Value {
                 line.action.as_deref().unwrap_or_default(),
             ),
         ]);
-        by_cluster.entry(line.cluster).or_default().push(json!({
-            "timeUnixNano": line.time.as_nanosecond().to_string(),
-            "severityNumber": INFO,
-            "attributes": attributes,
-            "body": {"stringValue": line.text},
-        }));
+        by_resource
+            .entry((line.cluster, purpose.chain(line.stream)))
+            .or_default()
+            .push(json!({
+                "timeUnixNano": line.time.as_nanosecond().to_string(),
+                "severityNumber": INFO,
+                "attributes": attributes,
+                "body": {"stringValue": line.text},
+            }));
     }
-    let resources = by_cluster.into_iter().map(|(cluster, records)| {
+    let resources = by_resource.into_iter().map(|((cluster, chain), records)| {
         json!({
-            "resource": {"attributes": otlp_attributes([("service.name", "handsoff"), ("k8s.cluster.name", &cluster)])},
+            "resource": {"attributes": otlp_attributes([("service.name", "handsoff"), ("service.instance.id", &chain), ("k8s.cluster.name", &cluster)])},
             "scopeLogs": [{"scope": {"name": "handsoff"}, "logRecords": records}],
         })
     });
     json!({"resourceLogs": resources.collect::<Value>()})
 }
 
-/// Loki refuses an entry that is far behind the newest one with the same labels. So each hash chain has a label of its
-/// own, and a replica with a backlog loses nothing to one without.
-fn loki_request(batch: &[u8]) -> Value {
+fn loki_request(batch: &[u8], purpose: Purpose) -> Value {
     let mut by_labels: BTreeMap<(String, String), Vec<Value>> = BTreeMap::new();
     for line in records(batch) {
         let entry = json!([line.time.as_nanosecond().to_string(), line.text]);
         by_labels
-            .entry((line.cluster, line.stream))
+            .entry((line.cluster, purpose.chain(line.stream)))
             .or_default()
             .push(entry);
     }
@@ -240,7 +281,7 @@ fn splunk_event(line: &Line<'_>) -> Value {
 fn splunk_error(status: u16, code: u64) -> Receipt {
     let answered = format!("it answered {status} with code {code}");
     match code {
-        5 | 6 | 12 | 13 | 15 | 27 => Receipt::Refused(answered),
+        5 | 6 | 12 | 13 | 15 | 27 if matches!(status, 400 | 413) => Receipt::Refused(answered),
         7 => Receipt::Unavailable(format!("{answered}: the token may not write to its index")),
         10 | 11 => Receipt::Unavailable(format!(
             "{answered}: switch the token's indexer acknowledgement off"

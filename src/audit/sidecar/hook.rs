@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::endpoint::Endpoint;
+use super::formats::is_a_page;
 use super::notice::text::ChatFormat;
 use super::notice::{self, Event, Interest, NoticeDigest};
 use crate::audit::url::{self, SinkUrl, UrlError};
@@ -28,7 +29,7 @@ impl Hook {
         )?;
         let mut events = address.words(
             "on",
-            "denied, warned, unlock, request, paused-too-long, blind",
+            "denied, warned, unlock, request, paused-too-long, blind, policy",
         )?;
         if events.is_empty() {
             events = Event::DEFAULT.into();
@@ -50,9 +51,17 @@ impl Hook {
     pub(super) fn tell(&mut self, digest: &NoticeDigest) -> Result<(), Undelivered> {
         let body = notice::text::message(self.format, digest).to_string();
         match self.endpoint.post("application/json", body.as_bytes()) {
-            Ok(reply) if (200..300).contains(&reply.status) => Ok(()),
+            Ok(reply) if (200..300).contains(&reply.status) && !is_a_page(&reply.body) => Ok(()),
             Ok(reply) => Err(Undelivered {
-                cause: format!("it answered {}", reply.status),
+                cause: format!(
+                    "it answered {}{}",
+                    reply.status,
+                    if is_a_page(&reply.body) {
+                        " with a web page"
+                    } else {
+                        ""
+                    }
+                ),
                 retry_after: reply.retry_after,
             }),
             Err(error) => Err(Undelivered {

@@ -21,6 +21,7 @@ pub(crate) enum Event {
     Request,
     PausedTooLong,
     Blind,
+    Policy,
     Unlock,
     Denied,
     Warned,
@@ -56,6 +57,9 @@ impl Event {
                 ..
             }
             | Body::Gap { .. } => Some(Self::Blind),
+            Body::Policy {
+                previous: Some(_), ..
+            } => Some(Self::Policy),
             _ => None,
         }
     }

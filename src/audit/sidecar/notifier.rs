@@ -125,8 +125,12 @@ impl Teller {
             if self.digest.total() > 0 && (is_ending || self.due <= Instant::now()) {
                 self.tell();
             }
+            // The next sidecar then finds a message that is still waiting.
+            if self.digest.total() == 0 {
+                self.cursor.save();
+            }
             if is_ending {
-                return self.cursor.save();
+                return;
             }
             if self.digest.total() > 0 {
                 std::thread::park_timeout(
@@ -161,7 +165,7 @@ impl Teller {
                     }
                     self.digest.add(event, record);
                 }
-                self.cursor.advance(&batch);
+                self.cursor.pass(&batch);
             }
         }
     }

@@ -1,9 +1,8 @@
 //! The sidecar's own stream, which holds the checkpoints, and the key that signs them.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::Context;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -11,27 +10,25 @@ use crate::audit::journal::Journal;
 use crate::audit::record::Body;
 use crate::audit::record::checkpoint::{Checkpoint, Skipped};
 use crate::audit::record::signing::SigningKey;
-use crate::text::files;
 
 /// Keeps a checkpoint within the longest line allowed.
 const MAX_SKIPPED: usize = 16;
 
+/// It is asked again for as long as it fails.
+pub(crate) type KeySource = Arc<dyn Fn() -> anyhow::Result<SigningKey> + Send + Sync>;
+
 enum CheckpointKey {
     NotWanted,
     Loaded(Box<SigningKey>),
-    Unreadable { path: PathBuf, error: String },
+    Unreadable { source: KeySource, error: String },
 }
 
 impl CheckpointKey {
-    fn read(path: &Path) -> Self {
-        let key = files::read_text(path, 1)
-            .map_err(anyhow::Error::from)
-            .and_then(|pem| Ok(SigningKey::parse(&pem)?))
-            .with_context(|| format!("--signing-key {}", path.display()));
-        match key {
+    fn read(source: &KeySource) -> Self {
+        match source() {
             Ok(key) => Self::Loaded(Box::new(key)),
             Err(error) => Self::Unreadable {
-                path: path.into(),
+                source: Arc::clone(source),
                 error: format!("{error:#}"),
             },
         }
@@ -60,12 +57,8 @@ pub(super) struct OwnStream {
 }
 
 impl OwnStream {
-    pub(super) fn new(journal: Journal, key: Option<SigningKey>, file: Option<PathBuf>) -> Self {
-        let key = match (key, file) {
-            (Some(key), _) => CheckpointKey::Loaded(Box::new(key)),
-            (None, Some(path)) => CheckpointKey::read(&path),
-            (None, None) => CheckpointKey::NotWanted,
-        };
+    pub(super) fn new(journal: Journal, source: Option<&KeySource>) -> Self {
+        let key = source.map_or(CheckpointKey::NotWanted, CheckpointKey::read);
         if let CheckpointKey::Unreadable { error, .. } = &key {
             tracing::error!("checkpoints are not signed until the key can be read: {error}");
         }
@@ -76,8 +69,8 @@ impl OwnStream {
         }
     }
 
-    pub(super) fn signs(&self) -> bool {
-        self.key.lock().loaded().is_some()
+    pub(super) fn public_key(&self) -> Option<String> {
+        Some(self.key.lock().loaded()?.public().to_pem())
     }
 
     pub(super) fn key_trouble(&self) -> Option<String> {
@@ -90,8 +83,8 @@ impl OwnStream {
     /// Tries again whatever failed before, and syncs to disk. Call it about once a second.
     pub(super) fn maintain(&self) {
         let mut key = self.key.lock();
-        if let CheckpointKey::Unreadable { path, .. } = &*key {
-            *key = CheckpointKey::read(path);
+        if let CheckpointKey::Unreadable { source, .. } = &*key {
+            *key = CheckpointKey::read(source);
         }
         drop(key);
         self.state_eventually(Vec::new());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::bail;
 
 use super::endpoint::Endpoint;
-use super::formats::{self, Receipt, WireFormat};
+use super::formats::{self, Purpose, Receipt, WireFormat};
 use crate::audit::postgres::{PostgresStore, StoreError};
 use crate::audit::url::{self, SinkUrl, UrlError};
 use crate::k8s::json::hash::sha256;
@@ -153,14 +153,14 @@ impl Sink {
     }
 
     /// Delivers whole lines of the journal. After a failure, the sink may have none, some or all of them.
-    pub(crate) fn send(&mut self, lines: &[u8]) -> Result<(), SinkFailure> {
+    pub(crate) fn send(&mut self, lines: &[u8], purpose: Purpose) -> Result<(), SinkFailure> {
         if lines.is_empty() {
             return Ok(());
         }
         match &mut self.target {
             SinkTarget::Stdout(StdoutFormat::Ndjson) => print(lines),
             SinkTarget::Stdout(StdoutFormat::Envelope) => print(&formats::in_envelopes(lines)),
-            SinkTarget::Http(endpoint, format) => post(endpoint, *format, lines),
+            SinkTarget::Http(endpoint, format) => post(endpoint, *format, lines, purpose),
             SinkTarget::Postgres(store) => store
                 .insert(lines.split(|&byte| byte == b'\n'))
                 .map_err(|error| match error {
@@ -171,7 +171,7 @@ impl Sink {
                 self.target = Self::parse(argument)
                     .map_err(SinkFailure::unavailable)?
                     .target;
-                self.send(lines)
+                self.send(lines, purpose)
             }
             SinkTarget::Ambiguous => Err(SinkFailure::Unavailable(
                 "it cannot be told apart from an earlier sink; give each a #name=NAME".into(),
@@ -186,9 +186,14 @@ fn print(lines: &[u8]) -> Result<(), SinkFailure> {
     written.map_err(SinkFailure::unavailable)
 }
 
-fn post(endpoint: &mut Endpoint, format: WireFormat, lines: &[u8]) -> Result<(), SinkFailure> {
+fn post(
+    endpoint: &mut Endpoint,
+    format: WireFormat,
+    lines: &[u8],
+    purpose: Purpose,
+) -> Result<(), SinkFailure> {
     let reply = endpoint
-        .post(format.content_type(), &format.encode(lines))
+        .post(format.content_type(), &format.encode(lines, purpose))
         .map_err(SinkFailure::unavailable)?;
     let records = memchr::memchr_iter(b'\n', lines).count() as u64;
     Err(

@@ -21,6 +21,9 @@ pub(crate) struct SinkStatuses {
     /// Why the signing key cannot be read, if it cannot.
     #[serde(default)]
     pub key_trouble: Option<String>,
+    /// The public halves, in PEM, of every key that has signed in this folder.
+    #[serde(default)]
+    pub public_keys: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, Serialize, Deserialize)]

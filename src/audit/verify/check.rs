@@ -210,7 +210,8 @@ impl Checker<'_> {
 
     /// A sidecar signs either all of its checkpoints or none, unless it says that it could not read its key.
     fn check_mixed_signing(&mut self) {
-        if self.stream.lacked_key {
+        // Once the key has come, its signatures cover the chains from their start.
+        if self.stream.lacked_key && self.stream.signed_checkpoints.is_empty() {
             let message =
                 "checkpoints that say that the signing key could not be read were ignored";
             self.report(FindingKind::Unsigned, message);
@@ -237,8 +238,17 @@ impl Checker<'_> {
             .unwrap_or(0);
         if last_signed < last {
             let records = records_are(first.max(last_signed + 1), last);
-            let message = format!("{records} under no signature");
-            self.report(FindingKind::Unsigned, message);
+            if self.stream.is_running() {
+                self.report(
+                    FindingKind::Running,
+                    format!("{records} too new to be signed"),
+                );
+            } else {
+                self.report(
+                    FindingKind::Unsigned,
+                    format!("{records} under no signature"),
+                );
+            }
         }
     }
 
@@ -253,7 +263,8 @@ impl Checker<'_> {
     }
 
     fn check_stopped(&mut self, end: Timestamp) {
-        if self.stream.stop.is_some() || self.stream.has_outlived_period {
+        if self.stream.stop.is_some() || self.stream.has_outlived_period || self.stream.is_running()
+        {
             return;
         }
         let process = if self.stream.is_sidecar {

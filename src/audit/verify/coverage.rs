@@ -12,14 +12,25 @@ pub(super) struct Heartbeat {
     pub interval_seconds: u32,
 }
 
+impl Heartbeat {
+    /// Whether the next one need not have come by `time`.
+    pub(super) fn reaches(self, time: Timestamp) -> bool {
+        time.duration_since(self.time) <= longest_pause(self.interval_seconds)
+    }
+}
+
+fn longest_pause(interval_seconds: u32) -> SignedDuration {
+    SignedDuration::from_secs(2 * i64::from(interval_seconds) + 2)
+}
+
 pub(super) type Interval = (Timestamp, Timestamp);
 
 /// Returns the periods in which one replica's heartbeats came on time. One late or lost heartbeat does not end a period.
 pub(super) fn alive(mut beats: Vec<Heartbeat>) -> Vec<Interval> {
     beats.sort_unstable();
     let follows = |earlier: &Heartbeat, later: &Heartbeat| {
-        let interval = i64::from(earlier.interval_seconds.min(later.interval_seconds));
-        later.time.duration_since(earlier.time) <= SignedDuration::from_secs(2 * interval + 2)
+        later.time.duration_since(earlier.time)
+            <= longest_pause(earlier.interval_seconds.min(later.interval_seconds))
     };
     beats
         .chunk_by(follows)

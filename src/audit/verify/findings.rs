@@ -31,6 +31,8 @@ pub(crate) enum FindingKind {
     Skipped,
     /// A log shipper has added keys to records.
     Added,
+    /// The newest records of a stream that is still being written and signed.
+    Running,
 }
 
 impl FindingKind {
@@ -51,7 +53,7 @@ impl FindingKind {
             | Self::Unstopped
             | Self::Partial => IntegrityVerdict::Intact,
             // If a damaged line or a lagging sink had lost a record of this input, another finding would report it.
-            Self::Backlog | Self::Damaged | Self::Skipped | Self::Added => {
+            Self::Backlog | Self::Damaged | Self::Skipped | Self::Added | Self::Running => {
                 IntegrityVerdict::Complete
             }
         }
@@ -111,6 +113,11 @@ impl Finding {
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Integrity {
     pub verdict: IntegrityVerdict,
+    /// Whether signatures cover the whole period. It is absent if there was no key.
+    #[serde(rename = "covered", skip_serializing_if = "Option::is_none")]
+    pub is_covered: Option<bool>,
+    #[serde(rename = "keyFromInstallation")]
+    pub is_key_from_installation: bool,
     pub records: u64,
     pub repeats: u64,
     pub streams: usize,

@@ -34,6 +34,10 @@ struct DeliveredHead {
     head: Witnessed,
 }
 
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "these facts are independent of each other"
+)]
 #[derive(Default)]
 pub(crate) struct Stream {
     pub ledger: Ledger,
@@ -47,6 +51,10 @@ pub(crate) struct Stream {
     pub blind_events: Vec<BlindEvent>,
     pub witnessed_hashes: BTreeSet<WitnessedHash>,
     pub heartbeats: Vec<Heartbeat>,
+    /// Whether a signed checkpoint that is not yet overdue is in it, or names it.
+    pub is_recently_signed: bool,
+    /// Whether a signed checkpoint says that it has ended.
+    pub is_end_signed: bool,
     /// The position of the first record that the input is known to have held.
     pub expected_from: Option<u64>,
     /// The records of this stream that, according to checkpoints, a sink never got.
@@ -80,6 +88,19 @@ impl Stream {
         if time >= to && self.cluster != cluster {
             cluster.clone_into(&mut self.cluster);
         }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.is_recently_signed && self.stop.is_none() && !self.is_end_signed
+    }
+
+    /// Whether records could have been cut off its end without a trace.
+    pub(crate) fn lacks_a_signed_end(&self) -> bool {
+        self.period.is_some()
+            && self.stop.is_none()
+            && !self.has_outlived_period
+            && !self.is_end_signed
+            && !self.is_running()
     }
 
     pub(crate) fn expect_from(&mut self, seq: u64) {

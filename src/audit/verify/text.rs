@@ -13,7 +13,12 @@ pub(crate) fn standing(integrity: &Integrity) -> &'static str {
         IntegrityVerdict::Complete => {
             "Complete: no tampering, signed to the end, and nothing is missing."
         }
-        IntegrityVerdict::Intact => "Intact: no sign of tampering, but not proven complete.",
+        IntegrityVerdict::Intact if integrity.is_covered == Some(true) => {
+            "Incomplete: the records are signed and unchanged, but edits may have gone unrecorded."
+        }
+        IntegrityVerdict::Intact => {
+            "Not proven: records could have been changed or removed without a trace."
+        }
         IntegrityVerdict::Tampered => "Tampered: this is not the stream as it was written.",
     }
 }
@@ -28,12 +33,17 @@ pub(crate) fn extent(integrity: &Integrity) -> String {
         repeats,
         ..
     } = integrity;
+    let key = if integrity.is_key_from_installation {
+        " The key is the installation's own; against whoever controls its Pods, give a copy from outside with --key."
+    } else {
+        ""
+    };
     let period = integrity
         .from
         .zip(integrity.to)
         .map(|(from, to)| format!(", from {from:.0} to {to:.0}"));
     format!(
-        "{records} records in {}{}. Checkpoints: {checkpoints}, with {signatures} signatures checked. Repeated lines: {repeats}.",
+        "{records} records in {}{}. Checkpoints: {checkpoints}, with {signatures} signatures checked. Repeated lines: {repeats}.{key}",
         count(*streams, "stream"),
         period.unwrap_or_default()
     )

@@ -13,12 +13,12 @@ use crate::watches::seal_keys;
 
 #[derive(clap::Args)]
 pub(crate) struct KeyFlags {
-    /// A public key of the sidecar. Repeat it for every key that was in use
+    /// A public key of the sidecar. Repeat it for every key that was in use [default: the installation's, if that is read]
     #[arg(long, value_name = "FILE")]
     key: Vec<PathBuf>,
-    /// Do not report tampering merely because a sidecar ran without a signing key
+    /// Accept records and times that no signature covers
     #[arg(long)]
-    allow_unsigned: bool,
+    pub allow_unsigned: bool,
 }
 
 impl KeyFlags {
@@ -29,7 +29,7 @@ impl KeyFlags {
                 read_public_keys(path).with_context(|| format!("--key {}", path.display()))?,
             );
         }
-        Ok(Verifier::new(keys, self.allow_unsigned))
+        Ok(Verifier::new(keys, self.allow_unsigned).at(jiff::Timestamp::now()))
     }
 }
 

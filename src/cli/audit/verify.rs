@@ -8,6 +8,7 @@ use crate::audit::verify::{self, IntegrityVerdict};
 use crate::cli::Exit;
 use crate::cli::flags::Format;
 use crate::cluster::Connector;
+use crate::text::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Flags {
@@ -38,9 +39,17 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     flags
         .output
         .print(&integrity, || verify::text::integrity(&integrity))?;
-    Ok(if integrity.verdict == IntegrityVerdict::Tampered {
-        Exit::Finding
-    } else {
-        Exit::Success
-    })
+    let is_unproven = integrity.is_covered == Some(false) && !flags.keys.allow_unsigned;
+    if is_unproven && integrity.verdict != IntegrityVerdict::Tampered {
+        output::warn(
+            "signatures do not cover the period; narrow it with --since and --until, or accept that with --allow-unsigned",
+        );
+    }
+    Ok(
+        if is_unproven || integrity.verdict == IntegrityVerdict::Tampered {
+            Exit::Finding
+        } else {
+            Exit::Success
+        },
+    )
 }

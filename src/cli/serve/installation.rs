@@ -12,6 +12,7 @@ use crate::watches::policy_map::PolicyMap;
 use crate::webhook::admin::Admin;
 use crate::webhook::replica::certificates::SelfManaged;
 use crate::webhook::replica::probe::Probe;
+use crate::webhook::replica::secret_path::{self, SecretPath};
 use crate::webhook::replica::status_map::StatusMap;
 use crate::webhook::replica::webhook_config::WebhookConfigWatcher;
 
@@ -19,15 +20,15 @@ use crate::webhook::replica::webhook_config::WebhookConfigWatcher;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Installation")]
 pub(super) struct InstallationFlags {
-    /// Our ValidatingWebhookConfiguration, whose changes are recorded
+    /// Our ValidatingWebhookConfiguration. Its changes are recorded, and only calls to the secret path in it are believed
     #[arg(long, env = "HANDSOFF_REGISTRATION", value_name = "NAME")]
-    registration: Option<String>,
+    pub registration: Option<String>,
     /// The ConfigMap in which to post this replica's status
     #[arg(long, env = "HANDSOFF_STATUS_MAP", value_name = "NAME")]
     status_map: Option<String>,
     /// The ConfigMap that --policy is mounted from. It is watched, so that a change is in force at once
     #[arg(long, env = "HANDSOFF_POLICY_MAP", value_name = "NAME")]
-    policy_map: Option<String>,
+    pub policy_map: Option<String>,
     /// Keep testing that the API server reaches a replica, with dry runs on the status ConfigMap
     #[arg(long, env = "HANDSOFF_PROBE", requires = "status_map")]
     probe: bool,
@@ -66,6 +67,14 @@ pub(super) struct InstallationFlags {
 }
 
 impl InstallationFlags {
+    fn status_map(&self, cluster: &Cluster, namespace: &str) -> Option<StatusMap> {
+        Some(StatusMap {
+            name: self.status_map.clone()?,
+            cluster: cluster.clone(),
+            namespace: namespace.into(),
+        })
+    }
+
     /// Starts to watch the policy and the webhook configuration, and to manage certificates, if the flags ask for that.
     pub(super) fn spawn_controllers(
         &self,
@@ -88,6 +97,18 @@ impl InstallationFlags {
         let Some(name) = &self.registration else {
             return;
         };
+        admin
+            .health
+            .require(secret_path::COMPONENT, "the path is not known yet");
+        let keeper = SecretPath {
+            cluster: cluster.clone(),
+            registration: name.clone(),
+            status_map: self.status_map(cluster, namespace),
+            callers: Arc::clone(&admin.webhook.callers),
+            health: Arc::clone(&admin.health),
+            late: admin.webhook.metrics.late.clone(),
+        };
+        tasks.spawn("secret-path", keeper.run());
         let changed = Arc::new(Notify::new());
         if let Some(secret) = &self.ca_secret {
             admin.health.require(tls::COMPONENT, "not issued yet");
@@ -112,6 +133,7 @@ impl InstallationFlags {
             health: Arc::clone(&admin.health),
             journal: Arc::clone(&admin.webhook.journal),
             changed,
+            callers: Arc::clone(&admin.webhook.callers),
             keeps_ca_bundle: self.ca_secret.is_some(),
         };
         tasks.spawn("webhook-config", watcher.run_beside(policy_map));
@@ -125,11 +147,7 @@ impl InstallationFlags {
         namespace: &str,
         admin: &Arc<Admin>,
     ) -> Option<StatusMap> {
-        let map = StatusMap {
-            name: self.status_map.clone()?,
-            cluster: cluster.clone(),
-            namespace: namespace.into(),
-        };
+        let map = self.status_map(cluster, namespace)?;
         if self.probe {
             let probe = Probe {
                 map: map.clone(),

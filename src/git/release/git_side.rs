@@ -284,7 +284,20 @@ impl GitSide {
             1 => 0,
             _ => setups.iter().position(is_recorded).ok_or("its chart has changed without a new version, and it is not known which of those changes it has")?,
         };
-        self.applied = vec![Stage::of(Ok(setups.swap_remove(found)))];
+        let applied = setups.swap_remove(found);
+        self.packaged_at = Some(candidates[found].commit().into());
+        self.applied = if self.manager["status"].is_null() {
+            // The values come from its definition in Git, which may have changed since the release.
+            stages_by_time(
+                context,
+                release,
+                checkout,
+                &self.packaged(next.clone()),
+                |tree| Ok(self.packaged(setup_at(tree)?)),
+            )?
+        } else {
+            vec![Stage::of(Ok(applied))]
+        };
         self.packaged_at =
             (version_in(&next.tree) == version).then(|| candidates[found].commit().into());
         self.next = Stage::of(Ok(self.packaged(next.clone())));

@@ -1,6 +1,7 @@
 //! Compares an incident's changes with what its managers would apply, with the caller's rights.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use anyhow::Context;
 
@@ -25,21 +26,45 @@ pub(crate) struct Comparison {
 pub(super) struct EndCheck<'a> {
     pub connector: &'a Connector,
     pub inputs: Inputs<'a>,
+    pub checkouts: &'a [PathBuf],
     pub pause: &'a Pause,
     pub incident: &'a Incident,
 }
 
+/// How a manager stands to the commit that is being compared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fetched {
+    This,
+    /// Its changes are judged at that one.
+    Another,
+    Unknown,
+}
+
+/// An object that was created is looked for under every manager, and the one that says most about it counts.
+fn vagueness(finding: &Finding) -> Option<usize> {
+    use ChangeState::{InGit, NotInGit, Superseded, Unchecked};
+    [InGit, Superseded, Unchecked, NotInGit, finding.state]
+        .iter()
+        .position(|state| *state == finding.state)
+}
+
 impl EndCheck<'_> {
     pub(super) fn run(&self) -> anyhow::Result<Comparison> {
-        let Some(folder) = self.inputs.repository else {
+        let open = |folder: &PathBuf| {
+            Checkout::open(folder).with_context(|| format!("--repo {}", folder.display()))
+        };
+        let checkouts = self
+            .checkouts
+            .iter()
+            .map(open)
+            .collect::<anyhow::Result<Vec<_>>>()?;
+        let Some(checkout) = checkouts.first() else {
             return Ok(Comparison {
-                findings: self.findings(None, |_| true)?,
+                findings: self.findings(None, |_| Fetched::This)?,
                 commit: None,
             });
         };
-        let checkout =
-            Checkout::open(folder).with_context(|| format!("--repo {}", folder.display()))?;
-        let fetched = self.at_what_was_fetched(&checkout)?;
+        let fetched = self.at_what_was_fetched(&checkouts)?;
         let head = checkout.head();
         let is_ahead = !self
             .pause
@@ -56,7 +81,7 @@ impl EndCheck<'_> {
             return Ok(fetched);
         }
         // The fix may be in a commit that is not merged yet. The pause then waits for that one.
-        let findings = self.findings(Some(head), |_| true)?;
+        let findings = self.findings(Some((0, head)), |_| Fetched::This)?;
         let is_in_git = verdict_on(&findings) == Verdict::Ends(Outcome::InGit);
         Ok(if is_in_git || fetched.commit.is_none() {
             Comparison {
@@ -68,57 +93,65 @@ impl EndCheck<'_> {
         })
     }
 
-    /// Compares each manager at the commit that it has fetched, however far the checkout is behind or ahead.
-    fn at_what_was_fetched(&self, checkout: &Checkout) -> anyhow::Result<Comparison> {
+    /// Compares each manager at the commit that it has fetched, however far its checkout is behind or ahead.
+    fn at_what_was_fetched(&self, checkouts: &[Checkout]) -> anyhow::Result<Comparison> {
         let mut commits = BTreeMap::new();
         for fetched in &self.pause.status.commits {
-            if !commits.contains_key(&fetched.manager) && checkout.obtain(&fetched.commit) {
-                commits.insert(&fetched.manager, &*fetched.commit);
+            if !commits.contains_key(&fetched.manager) {
+                let index = checkouts
+                    .iter()
+                    .position(|checkout| checkout.obtain(&fetched.commit));
+                commits.extend(index.map(|index| (&fetched.manager, (index, &*fetched.commit))));
             }
         }
-        let mut distinct: Vec<_> = commits.values().copied().collect();
-        distinct.sort_unstable();
-        distinct.dedup();
-        let commit_of = |manager: &ObjectRef| commits.get(&manager_digest(manager)).copied();
-        let mut best = BTreeMap::new();
-        let mut comparison = Comparison::default();
-        for commit in distinct
-            .iter()
-            .copied()
-            .map(Some)
-            .chain(distinct.is_empty().then_some(None))
-        {
-            for finding in self.findings(commit.or(Some(checkout.head())), |manager| {
-                commit.is_some() && commit_of(manager) == commit
-            })? {
-                // At any commit but its manager's, a change counts as unknown.
-                let rank = (finding.state == ChangeState::Unknown, finding.state);
+        let distinct: BTreeSet<_> = commits.values().copied().collect();
+        let Some((_, first)) = distinct.first() else {
+            let findings = self.findings(
+                checkouts.first().map(|checkout| (0, checkout.head())),
+                |_| Fetched::Unknown,
+            )?;
+            return Ok(Comparison {
+                findings,
+                commit: None,
+            });
+        };
+        let (mut best, mut commit) = (BTreeMap::new(), *first);
+        for at in &distinct {
+            let fetched = |manager: &ObjectRef| match commits.get(&manager_digest(manager)) {
+                Some(its_own) if its_own == at => Fetched::This,
+                Some(_) => Fetched::Another,
+                None => Fetched::Unknown,
+            };
+            for finding in self.findings(Some(*at), fetched)? {
                 let key = (finding.object.clone(), finding.field.clone());
-                if best.get(&key).is_none_or(|(known, _)| rank < *known) {
+                if best
+                    .get(&key)
+                    .is_none_or(|known| vagueness(&finding) < vagueness(known))
+                {
                     if finding.state == ChangeState::InGit {
-                        comparison.commit = commit.map(str::to_owned);
+                        commit = at.1;
                     }
-                    best.insert(key, (rank, finding));
+                    best.insert(key, finding);
                 }
             }
         }
-        comparison.commit = comparison
-            .commit
-            .or(distinct.first().map(|commit| (*commit).to_owned()));
-        comparison.findings = best.into_values().map(|(_, finding)| finding).collect();
-        Ok(comparison)
+        Ok(Comparison {
+            findings: best.into_values().collect(),
+            commit: Some(commit.into()),
+        })
     }
 
-    /// `is_at_commit` says whether a manager has fetched `commit`.
+    /// `at` is the index of a checkout, and a commit in it.
     fn findings(
         &self,
-        commit: Option<&str>,
-        is_at_commit: impl Fn(&ObjectRef) -> bool,
+        at: Option<(usize, &str)>,
+        fetched: impl Fn(&ObjectRef) -> Fetched,
     ) -> anyhow::Result<Vec<Finding>> {
-        const NOT_FETCHED: &str = "the commit that its manager has fetched is not known, or not in this checkout's remotes";
+        const NOT_FETCHED: &str = "the commit that its manager has fetched is not known, or not in the remotes of a checkout; --repo can be repeated";
         let mut survey = Survey::open(
             &Inputs {
-                commit,
+                repository: at.map(|(index, _)| &*self.checkouts[index]),
+                commit: at.map(|(_, commit)| commit),
                 ..self.inputs
             },
             self.connector,
@@ -130,15 +163,19 @@ impl EndCheck<'_> {
             drifts,
             created,
             managers,
-            unknown,
+            mut unknown,
         } = Gathered::all(&mut survey, self.incident)?;
         let mut findings = Vec::new();
         for drift in &drifts {
+            if fetched(&drift.manager) == Fetched::Another {
+                unknown.remove(&drift.object);
+                continue;
+            }
             let edits = drift.edits.iter().chain(&drift.others);
             for finding in edits.filter_map(|edit| {
                 Finding::of_edit(drift, edit, self.incident.origin_of(drift, edit))
             }) {
-                findings.push(if is_at_commit(&drift.manager) {
+                findings.push(if fetched(&drift.manager) == Fetched::This {
                     finding
                 } else {
                     Finding {
@@ -152,7 +189,7 @@ impl EndCheck<'_> {
             let object = crate::k8s::manifest::reference(live);
             let versions: Vec<_> = managers
                 .iter()
-                .filter(|manager| is_at_commit(manager))
+                .filter(|manager| fetched(manager) != Fetched::Another)
                 .map(|manager| survey.next_of(manager, &object))
                 .collect();
             findings.push(Finding::of_creation(live, &versions));

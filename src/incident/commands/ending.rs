@@ -1,5 +1,6 @@
 //! Ends unlocks, and has the controller end their pauses.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
@@ -22,17 +23,18 @@ pub(crate) struct Ending<'a> {
     pub connector: &'a Connector,
     pub selection: &'a ChosenIncidents,
     pub inputs: Inputs<'a>,
+    pub checkouts: &'a [PathBuf],
 }
 
 impl Ending<'_> {
     /// With a checkout, it first has the managers read Git again. What keeps it from comparing is a finding too.
     pub(crate) fn compare(&self, pause: &Pause) -> Comparison {
         let compare = || {
-            if pause.status.phase.is_over()
-                && (self.inputs.repository.is_none() || !pause.status.may_yet_be_in_git())
-            {
+            let is_settled = pause.status.phase.is_over()
+                && (self.checkouts.is_empty() || !pause.status.may_yet_be_in_git());
+            if is_settled || pause.status.phase == Phase::Resuming {
                 return Ok(Comparison::default());
-            } else if self.inputs.repository.is_some() && !pause.status.phase.is_over() {
+            } else if !self.checkouts.is_empty() && !pause.status.phase.is_over() {
                 self.ask(pause, None, |pause| {
                     pause.status.checked == pause.spec.check || pause.status.phase.is_over()
                 })?;
@@ -45,23 +47,13 @@ impl Ending<'_> {
             let Some(pause) = own.pauses.iter().find(|listed| listed.uid == pause.uid) else {
                 return Ok(Comparison::default());
             };
-            let origin = &pause.spec.unlock;
-            // An unlock that was refused its pause, or ran out, may have come before this one.
-            let has_ended = |unlock: &Unlock| {
-                own.pauses.iter().any(|other| {
-                    other.spec.unlock.uid == unlock.uid && other.status.phase == Phase::Ended
-                })
-            };
-            let is_part = |unlock: &Unlock| {
-                let is_alike = unlock.reason == origin.spec.reason
-                    && unlock.target() == origin.target
-                    && unlock.reference.namespace == *home;
-                unlock.uid == origin.uid || (is_alike && !has_ended(unlock))
-            };
-            let incident = incident_among(&own, &origin.spec.reason, is_part).unwrap_or_default();
+            let is_part = |unlock: &Unlock| own.is_part_of(pause, unlock);
+            let incident =
+                incident_among(&own, &pause.spec.unlock.spec.reason, is_part).unwrap_or_default();
             EndCheck {
                 connector: self.connector,
                 inputs: self.inputs,
+                checkouts: self.checkouts,
                 pause,
                 incident: &incident,
             }
@@ -87,6 +79,17 @@ impl Ending<'_> {
         comparison: Comparison,
         is_superseded: bool,
     ) -> anyhow::Result<Option<Pause>> {
+        if pause.status.phase == Phase::Resuming {
+            // Another word would take the place of the one that makes a child wait for its parent.
+            let is_over =
+                |pause: Option<&Pause>| pause.is_none_or(|pause| pause.status.phase.is_over());
+            return Ok(self.connector.runtime.block_on(waiting::for_phase(
+                &self.selection.cluster,
+                &pause.reference,
+                ANSWER_TIMEOUT,
+                is_over,
+            ))?);
+        }
         let word = match verdict_on(&comparison.findings) {
             Verdict::Ends(Outcome::Reverted) => Some((Outcome::Reverted, None)),
             Verdict::Ends(outcome) => comparison.commit.map(|commit| (outcome, Some(commit))),

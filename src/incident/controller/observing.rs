@@ -57,7 +57,7 @@ impl Controller {
     pub(super) async fn end_syncs(
         &self,
         pause: &Pause,
-        plans: &[(ObjectRef, Plan)],
+        plans: &[&(ObjectRef, Plan)],
         has_switched: bool,
         live: &mut Live,
     ) -> Result<bool, ApiError> {
@@ -134,7 +134,7 @@ impl Controller {
             is_unlock_open: seen.is_unlock_open,
             holds_anything: seen.holds_anything,
             has_switched: seen.has_switched,
-            was_resumed_by_a_parent: seen.was_resumed_by_a_parent,
+            has_lost_hold: seen.has_lost_hold,
             ..self.with_live(live, look).await?
         };
         Ok(())

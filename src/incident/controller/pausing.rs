@@ -15,7 +15,7 @@ use crate::gitops;
 use crate::gitops::live::Live;
 use crate::gitops::pause::mark::{Holder, Mark, Purpose};
 use crate::gitops::pause::pause_field::PauseField;
-use crate::gitops::pause::plan::Hold;
+use crate::gitops::pause::plan::{Hold, Plan};
 use crate::incident::pause_state::{self, Sighting};
 use crate::incident::reach;
 use crate::k8s::json::hash::{canonical, sha256};
@@ -97,7 +97,12 @@ impl Controller {
             _ if status.stray_sync != pause.status.stray_sync => {
                 (Severity::Warning, "SyncedWhilePaused")
             }
-            phase if phase == pause.status.phase => return,
+            phase
+                if phase == pause.status.phase
+                    && (phase != Phase::Holding || status.frozen == pause.status.frozen) =>
+            {
+                return;
+            }
             Phase::Holding => (Severity::Normal, "Paused"),
             Phase::Outlasting => (Severity::Warning, "PauseOutlastsUnlock"),
             Phase::Ended => (Severity::Normal, "Resumed"),
@@ -257,8 +262,9 @@ impl Controller {
             is_unlock_open,
             ..Sighting::default()
         };
+        let within_reach = self.within_reach(pause, &plans, &mut status, &mut seen, live);
         status.held.clear();
-        for (manager, plan) in &plans {
+        for (manager, plan) in &within_reach {
             for hold in &plan.holds {
                 let held = self.hold(pause, manager, hold, live, &mut seen).await;
                 result = result.and(held.map(|held| status.held.push(held)));
@@ -269,13 +275,58 @@ impl Controller {
         let mut holders = self.marks(live).into_values().flat_map(|mark| mark.holders);
         seen.holds_anything = holders.any(|holder| holder.pause == pause.uid);
         status.has_ended_a_sync |= self
-            .end_syncs(pause, &plans, seen.has_switched, live)
+            .end_syncs(pause, &within_reach, seen.has_switched, live)
             .await?;
         self.observe(pause, &plans, live, &mut seen).await?;
         seen.now = Timestamp::now();
         let status = pause_state::next(pause, status, &seen);
         self.ask_for_refresh(&status, managers, live).await;
         Ok(status)
+    }
+
+    /// A manager can come to need a pause later: its owners resume it, or it gains a member here. That must not freeze more
+    /// than the pause may.
+    fn within_reach<'a>(
+        &self,
+        pause: &Pause,
+        plans: &'a [(ObjectRef, Plan)],
+        status: &mut PauseStatus,
+        seen: &mut Sighting,
+        live: &Live,
+    ) -> Vec<&'a (ObjectRef, Plan)> {
+        let holders: Vec<_> = self
+            .marks(live)
+            .into_values()
+            .flat_map(|mark| mark.holders)
+            .collect();
+        let (cache, unlock, loaded) = (
+            self.reflector.cache(),
+            pause.unlock(),
+            self.policy.current.load(),
+        );
+        let mut within = Vec::new();
+        for entry @ (manager, plan) in plans {
+            let reach = reach::reach_of(&cache, &unlock, manager, plan);
+            let is_held = holders
+                .iter()
+                .any(|holder| holder.pause == pause.uid && holder.manager == *manager);
+            if is_held || reach::may_extend(&unlock, &status.frozen, &reach, &loaded.policy.unlock)
+            {
+                within.push(entry);
+                if !plan.holds.is_empty() {
+                    status.frozen = status.frozen.with(&reach);
+                }
+            } else if !plan.holds.is_empty() && status.stray_sync.is_none() {
+                let mut members = cache
+                    .index
+                    .get(manager)
+                    .into_iter()
+                    .flat_map(|known| cache.members_of(known));
+                seen.has_lost_hold |= members
+                    .any(|(member, _)| pause.writes.iter().any(|write| write.object == member));
+            }
+        }
+        within
     }
 
     fn why_no_manager(&self) -> &'static str {
@@ -322,8 +373,7 @@ impl Controller {
         let mut current = self.read(object, live).await?;
         if let Some(patch) = pause_field.hold(&current, &holder, &purpose, *is_declared) {
             let was_held = Mark::of(&current).is_some_and(|mark| mark.holders.contains(&holder));
-            seen.was_resumed_by_a_parent |=
-                was_held && !pause_field.is_on(&current, application.as_deref());
+            seen.has_lost_hold |= was_held && !pause_field.is_on(&current, application.as_deref());
             seen.has_switched = true;
             self.write(object, patch, live).await?;
             current = self.read(object, live).await?;

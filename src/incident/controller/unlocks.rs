@@ -8,6 +8,7 @@ use super::events::Severity;
 use crate::api::pause::{Pause, PauseSpec, PauseStatus};
 use crate::api::unlock::{Resource, Spec, Unlock};
 use crate::cluster::ApiError;
+use crate::cluster::own_resources::OwnResources;
 use crate::cluster::own_resources::{Listed, api};
 use crate::gitops::live::Live;
 use crate::incident::reach;
@@ -151,6 +152,30 @@ impl Controller {
             .create(&api(Resource::Unlock, namespace), namespace, manifest)
             .await
             .map(drop)
+    }
+
+    /// Copies what was noted on the incident's other unlocks to the pause, which outlasts them.
+    pub(super) async fn keep_notes(
+        &self,
+        pause: &Pause,
+        incidents: &OwnResources,
+    ) -> Result<(), ApiError> {
+        let is_other = |listed: &&Listed| {
+            listed.unlock.uid != pause.spec.unlock.uid
+                && incidents.is_part_of(pause, &listed.unlock)
+        };
+        for listed in incidents.unlocks.iter().filter(is_other) {
+            if let Some(patch) = pause
+                .writes
+                .patch_to_include(&listed.writes)
+                .filter(|_| !pause.status.phase.is_over())
+            {
+                self.cluster
+                    .patch_own(&pause.reference, &pause.uid, patch)
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes the unlock's pause, if it asks for one, and fills in what `kubectl get` shows.

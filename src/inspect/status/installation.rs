@@ -31,7 +31,11 @@ fn missing_replicas(board: &PostedStatuses, replicas: &[ReplicaStatus]) -> Optio
     Some(Component::degraded(
         "replicas",
         format!("{ready} ready, of {} wanted", count(wanted, "replica")),
-        "look at the Pods, and at their volume claims if they are Pending",
+        if board.stateful_set.is_empty() {
+            "look at the Pods"
+        } else {
+            "look at the Pods. If they are Pending, the cluster probably has no default StorageClass (`kubectl describe pvc` says): make one the default, or set audit.persistence.enabled=false"
+        },
     ))
 }
 
@@ -54,7 +58,7 @@ pub(super) fn hints(board: &PostedStatuses) -> Vec<Hint> {
     let fleeting = || Hint {
         message: "the history ends with the Pods, because there is neither a volume nor a sink"
             .into(),
-        fix: "set audit.persistence.enabled or audit.sinks".into(),
+        fix: "set audit.persistence.enabled=true, or add audit.sinks".into(),
     };
     board
         .is_history_fleeting
@@ -75,6 +79,7 @@ mod tests {
             ready: true,
             components: vec![Component::up("policy", format!("mode {mode}"))],
             hints: Vec::new(),
+            signing_keys: Vec::new(),
         }
     }
 

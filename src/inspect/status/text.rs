@@ -51,7 +51,17 @@ pub(super) fn render(
     hints: &[Hint],
 ) -> String {
     if replicas.is_empty() {
-        return "handsoff is down: no replica has reported. Look at its Pods.\n".into();
+        let rows: Vec<_> = installation
+            .iter()
+            .map(|component| ComponentRow {
+                component,
+                replicas: Vec::new(),
+            })
+            .collect();
+        return format!(
+            "handsoff is down: no replica has reported. Look at its Pods.\n{}",
+            to_fix(&rows, replicas, &[])
+        );
     }
     let mut rows = rows(replicas);
     rows.extend(installation.iter().map(|component| ComponentRow {
@@ -60,13 +70,30 @@ pub(super) fn render(
     }));
     let cells = rows.iter().map(|row| row.cells(replicas.len()));
     format!(
-        "handsoff is {}: {} of {} ready\n\n{}{}",
+        "handsoff is {}: {} of {} ready\n\n{}{}{}",
         word(state),
         replicas.iter().filter(|replica| replica.ready).count(),
         count(replicas.len(), "replica"),
         table(["COMPONENT", "STATE", "REPLICAS", "MESSAGE"], cells),
+        signing_keys(replicas),
         to_fix(&rows, replicas, hints)
     )
+}
+
+fn signing_keys(replicas: &[ReplicaStatus]) -> String {
+    let keys: BTreeSet<_> = replicas
+        .iter()
+        .flat_map(|replica| &replica.signing_keys)
+        .collect();
+    if keys.is_empty() {
+        return String::new();
+    }
+    let lines: String = keys
+        .into_iter()
+        .flat_map(|key| key.lines())
+        .map(|line| printable(line).to_string() + "\n")
+        .collect();
+    format!("\nKeep this outside the cluster, for `handsoff audit verify --key`:\n{lines}")
 }
 
 fn rows(replicas: &[ReplicaStatus]) -> Vec<ComponentRow<'_>> {

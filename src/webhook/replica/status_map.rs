@@ -113,6 +113,11 @@ impl StatusMap {
         }
     }
 
+    /// It is read with an empty patch, which is all that a replica may do to it.
+    pub(super) async fn read(&self) -> Result<Vec<PostedStatus>, ApiError> {
+        Ok(entries(self.patch_entries(BTreeMap::new()).await?.root()).collect())
+    }
+
     /// Sets this replica's entry or removes it, and clears away those of replicas that died long ago.
     pub(crate) async fn post(&self, entry: Option<String>) -> Result<(), ApiError> {
         let map = self

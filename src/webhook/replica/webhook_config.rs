@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc};
 
+use super::secret_path::is_guard;
 use crate::audit::journal::Journal;
 use crate::audit::record::{Body, Phase};
 use crate::cluster::installation::webhook_configurations;
@@ -13,13 +14,14 @@ use crate::cluster::{Cluster, Query, Watch, WatchEvent};
 use crate::k8s::json::Node;
 use crate::runtime::health::{Component, Health};
 use crate::watches::policy_map::PolicyMap;
+use crate::webhook::callers::{Callers, SECRET_PREFIX};
 
 pub(super) const COMPONENT: &str = "registration";
 
 #[derive(PartialEq)]
 enum SeenConfiguration {
     Missing,
-    /// The webhooks, without `caBundle` if we manage that ourselves.
+    /// The webhooks, without the secret path, and without `caBundle` if we manage that ourselves.
     Present(Vec<Value>),
 }
 
@@ -55,11 +57,9 @@ fn only_new_conditions<'a>(
         json_patch::merge(&mut rest, &json!({"matchConditions": null}));
         rest
     };
-    let guards = now.iter().filter(|webhook| {
-        webhook["name"]
-            .as_str()
-            .is_some_and(|name| name.ends_with("guard.handsoff.dev"))
-    });
+    let guards = now
+        .iter()
+        .filter(|webhook| webhook["name"].as_str().is_some_and(is_guard));
     let conditions = guards
         .filter_map(|webhook| webhook["matchConditions"].as_array())
         .flatten();
@@ -80,6 +80,7 @@ pub(crate) struct WebhookConfigWatcher {
     pub health: Arc<Health>,
     pub journal: Arc<Journal>,
     pub changed: Arc<Notify>,
+    pub callers: Arc<Callers>,
     /// Whether we manage `caBundle`. Its changes are then not recorded, because it changes with every rotation, and is
     /// restored at once if somebody else touches it.
     pub keeps_ca_bundle: bool,
@@ -132,9 +133,17 @@ impl WebhookConfigWatcher {
             .items()
             .filter_map(Node::to_value)
             .collect();
-        if self.keeps_ca_bundle {
-            for webhook in &mut webhooks {
+        for webhook in &mut webhooks {
+            if self.keeps_ca_bundle {
                 json_patch::merge(webhook, &json!({"clientConfig": {"caBundle": null}}));
+            }
+            // Reviews are served at each of these.
+            let path = webhook["clientConfig"]["service"]["path"].as_str();
+            if path.is_some_and(|path| path == "/validate" || path.starts_with(SECRET_PREFIX)) {
+                json_patch::merge(
+                    webhook,
+                    &json!({"clientConfig": {"service": {"path": null}}}),
+                );
             }
         }
         SeenConfiguration::Present(webhooks)
@@ -148,6 +157,7 @@ impl WebhookConfigWatcher {
         policy: Option<&PolicyMap>,
     ) {
         self.changed.notify_one();
+        self.callers.doubted.notify_one();
         let describe =
             |what: &str| format!("the ValidatingWebhookConfiguration {} {what}", self.name);
         let blindness = match (

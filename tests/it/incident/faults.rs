@@ -66,6 +66,13 @@ const ENDS: &str = r#"
 0 | +++ b/apps/shop/configmap-extra.yaml | h backport --ticket INC-6 --dry-run
 0 | +++ /dev/null | unlock namespace/shop INC-7 >/dev/null && k delete deploy/api && sleep 0.5 && h backport --ticket INC-7 --commit
 0 | Git has the edits | merge && h lock namespace/shop
+# shop: the edit comes first, and the pause afterwards
+1 | would undo | fresh && colleague unlock deploy/api INC-69 && handsoff unlock deploy/web -n shop --reason INC-70 && k set image deploy/web web=shop/web:70 && unlock deploy/web INC-70 && colleague h lock deploy/api && h lock deploy/web
+1 | would undo | h lock deploy/web
+0 | by force | handsoff lock deploy/web -n shop --force && await web:2.1 image web
+# shop: an edit that was not noted lies between two that were
+1 | would undo metadata.labels.between | land "sed -i '0,/^metadata:/s//metadata:\n  labels: {between: git}/' apps/shop/web.yaml" && fresh && admin kubectl -n argocd annotate application/shop argocd.argoproj.io/refresh=normal && await between k get deploy/web --show-labels && unlock deploy/web INC-71 && k label deploy/web one=1 && sleep 1 && admin handsoff unlock deploy/web -n shop --reason INC-72 && admin k label deploy/web between=hand --overwrite && sleep 1 && k label deploy/web two=2 && h lock deploy/web
+0 | by force | admin k label deploy/web one- two- && admin handsoff lock deploy/web -n shop --all --force && await between=git k get deploy/web --show-labels
 # shop: somebody who was granted an unlock
 0 | granted | fresh && admin kubectl -n shop create rolebinding guest --clusterrole edit --user guest && admin handsoff unlock deploy/web -n shop --pause --user guest --reason INC-8 && echo granted
 0 | Committed | guest() { admin "$@" --as guest; }; guest k scale deploy/web --replicas 4 && sleep 0.5 && guest h backport --ticket INC-8 --commit
@@ -105,7 +112,7 @@ const HOLDS: &str = r#"
 0 | green | h lock cm/rolling --yes && await green k get cm/rolling -o 'jsonpath={.data.colour}'
 # shop: a sync that waits for a wave's health
 0 | was terminated | await 'waiting for healthy' app waves .status.operationState.message && unlock deploy/first INC-2
-0 | !cm/second | land 'rm apps/waves/second.json' && handsoff lock deploy/first -n shop --force && await Succeeded app waves .status.operationState.phase && k get cm -o name | sed s/configmap/cm/
+0 | !cm/second | land 'rm apps/waves/second.json' && handsoff lock deploy/first -n shop --force && await Synced app waves .status.sync.status && sleep 1 && k get cm -o name | sed s/configmap/cm/
 # shop: a project that Helm has installed
 0 | kind | unlock cm/charted INC-3 && argo get appproject/charted -o jsonpath={.spec.syncWindows} | grep 61m && handsoff lock cm/charted -n shop >/dev/null
 0 | !handsoff | argo get appproject/charted -o 'jsonpath={.metadata.managedFields[*].manager} {.metadata.annotations}'
@@ -113,7 +120,7 @@ const HOLDS: &str = r#"
 # shop: other namespaces
 1 | also freeze what the manager deploys to payments, which needs an approval | unlock cm/wide INC-4 -o json > said
 0 | !false | app wide .spec.syncPolicy.automated
-1 | payments, so approving needs the verb `approve` there too | admin k create rolebinding approvers --clusterrole handsoff-approver --group tenants && colleague $(sed -n 's/.*approveCommand": "\(.*\)".*/\1/p' said)
+1 | needs the verb `approve` in each namespace that it stops | admin k create rolebinding approvers --clusterrole handsoff-approver --group tenants && colleague $(sed -n 's/.*approveCommand": "\(.*\)".*/\1/p' said)
 0 | The pause also freezes what the manager deploys to payments | admin $(sed -n 's/.*approveCommand": "\(.*\)".*/\1/p' said)
 0 | this also freezes | await 'INC-4 Holding' pauses
 0 | for tenant@example.com | await DeploymentsPaused admin kubectl -n payments get events

@@ -88,6 +88,11 @@ fn a_fix_under_a_kustomization_or_a_helm_release_is_never_undone() {
             TENANT,
             &format!("handsoff backport {object} --repo work --commit"),
         );
+        let drift = plane.sh(
+            TENANT,
+            &format!("handsoff drift {object} --repo work -o json"),
+        );
+        assert_eq!(drift.json()["edits"][0]["state"], "in-git");
         let unpushed = plane.sh(TENANT, &format!("handsoff lock {object} --repo work"));
         assert!(
             unpushed.code == 1 && unpushed.stdout.contains("has not fetched"),

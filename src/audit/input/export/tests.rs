@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::audit::record::parse::{RECORDS, fits_its_hash, typed, untyped};
-use crate::audit::sidecar::formats::{WireFormat, in_envelopes};
+use crate::audit::sidecar::formats::{Purpose, WireFormat, in_envelopes};
 use crate::fuzz;
 
 const RELEASED: &str = include_str!("../../../../tests/fixtures/audit-v1/stream.jsonl");
@@ -133,7 +133,8 @@ fn every_wire_format_carries_every_record() {
         WireFormat::Elasticsearch,
         WireFormat::Splunk,
     ] {
-        let body = String::from_utf8(format.encode(RELEASED.as_bytes())).unwrap();
+        let body =
+            String::from_utf8(format.encode(RELEASED.as_bytes(), Purpose::Delivery)).unwrap();
         assert_eq!(read(&body), read(RELEASED), "{format:?}");
     }
 }

@@ -183,6 +183,14 @@ impl<'a> Notice<'a> {
             Body::Gap { lost, cause, .. } => {
                 trouble(format!("handsoff lost {lost} records: {cause}"))
             }
+            Body::Policy { mode, by, .. } => Story {
+                user: by.as_deref(),
+                ..trouble(format!(
+                    "{} changed the policy, whose mode is now {}",
+                    by.as_deref().unwrap_or("Somebody"),
+                    word(mode)
+                ))
+            },
             _ => Story::default(),
         };
         Self {
