@@ -19,6 +19,7 @@ mod restoring;
 mod resuming;
 mod rules;
 mod side_effects;
+mod triggers;
 mod unlocking;
 mod unmanaged;
 mod what_if;
@@ -88,7 +89,10 @@ pub enum Reason {
     Unmanaged,
     /// A sync of an Application that is paused for an incident.
     PausedSync,
+    /// It only sets annotations of a custom resource's own domain, which Git does not declare.
+    LikelyOperation,
 }
+
 impl Reason {
     pub fn verdict(self, verdicts: &Verdicts) -> Verdict {
         match self {
@@ -108,7 +112,7 @@ impl Reason {
             Self::Unknown => verdicts.unknown,
             Self::Helm => verdicts.helm,
             Self::OtherRevision => verdicts.other_revision,
-            Self::Operation => verdicts.operation,
+            Self::Operation => verdicts.operation, Self::LikelyOperation => verdicts.likely_operation,
             Self::Inherited => verdicts.inherited,
             Self::Uninventoried => verdicts.uninventoried,
             Self::Shared => verdicts.shared,

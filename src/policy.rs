@@ -26,6 +26,7 @@ pub(crate) use self::rules::{Ignore, Placement, Rule, any_or_empty};
 pub(crate) use self::unlocks::{NEEDS_APPROVAL, Unlock};
 pub(crate) use self::values::{ManagerPattern, Span};
 use crate::gitops::Settings;
+use crate::k8s::selector::Selector;
 use crate::k8s::yaml;
 
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
@@ -136,6 +137,7 @@ pub struct Verdicts {
     pub suspended: Verdict,
     pub automation: Verdict,
     pub operation: Verdict,
+    pub likely_operation: Verdict,
     pub helm: Verdict,
     pub unknown: Verdict,
     pub other_revision: Verdict,
@@ -153,6 +155,7 @@ impl Default for Verdicts {
             suspended: Deny,
             automation: Warn,
             operation: Audit,
+            likely_operation: Warn,
             helm: Allow,
             unknown: Allow,
             other_revision: Warn,
@@ -223,7 +226,7 @@ pub enum Values {
 pub struct Message {
     /// A line of your own, such as a runbook link, added to every warning and denial.
     pub note: String,
-    /// Whether people who may not read the manager are told the place in Git and the forecast too.
+    /// Whether people who may not read the manager are told the place in Git too.
     pub show_repository: bool,
 }
 
@@ -308,9 +311,14 @@ impl Policy {
     /// Whether the mode is off wherever no rule with a condition says otherwise.
     pub(crate) fn is_off(&self) -> bool {
         let is_for_all = |rule: &&Rule| {
-            rule.namespaces.is_empty()
-                && rule.namespace_selector.is_none()
-                && rule.kinds.is_empty()
+            any_or_empty(&rule.namespaces, |glob| glob == "*")
+                && rule
+                    .namespace_selector
+                    .as_ref()
+                    .is_none_or(|selector| *selector == Selector::default())
+                && any_or_empty(&rule.kinds, |kind| {
+                    kind.matches("", "") && kind.matches("apps", "Deployment")
+                })
                 && rule.managers.is_empty()
         };
         self.rules

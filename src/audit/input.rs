@@ -181,6 +181,9 @@ impl Input {
             [RecordSource::Installation(installation)] => Some(installation),
             _ => None,
         };
+        for replica in installation.into_iter().flat_map(|it| &it.left_out) {
+            verifier.note_unread_replica(replica);
+        }
         let served = installation.into_iter().flat_map(|it| it.segments());
         for segment in self.files.segments.iter().chain(served) {
             verifier.note_segment(&segment.stream, segment.first_seq);

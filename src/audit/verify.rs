@@ -65,6 +65,7 @@ pub(crate) struct Verifier {
     added_keys: BTreeSet<String>,
     /// Without it, no stream is taken to be running.
     now: Option<Timestamp>,
+    lacks_a_replica: bool,
 }
 
 impl Verifier {
@@ -97,6 +98,15 @@ impl Verifier {
     pub(crate) fn keep_to(&mut self, period: Period, excerpt: Period) {
         self.integrity.period = period;
         self.excerpt = excerpt;
+    }
+
+    pub(crate) fn note_unread_replica(&mut self, name: &str) {
+        self.lacks_a_replica = true;
+        self.integrity.add(Finding::new(
+            FindingKind::Partial,
+            "",
+            format!("the journal of {name} could not be read"),
+        ));
     }
 
     pub(crate) fn note_damaged_lines(&mut self, count: u64) {
@@ -193,7 +203,7 @@ impl Verifier {
         };
         let stream = self.stream(envelope.stream);
         let Some(earlier) = stream.ledger.claim(envelope.seq, link) else {
-            stream.note_record(envelope.time, envelope.cluster);
+            stream.note_record(envelope.seq, envelope.time, envelope.cluster);
             self.integrity.records += u64::from(self.integrity.period.includes(envelope.time));
             return true;
         };
@@ -291,11 +301,13 @@ impl Verifier {
                 .interval_seconds
                 .unwrap_or(coverage::DEFAULT_INTERVAL_SECONDS),
         };
-        let is_recent = is_signed && self.now.is_some_and(|now| heartbeat.reaches(now));
-        self.stream(envelope.stream).is_recently_signed |= is_recent;
+        let recent = (is_signed && self.now.is_some_and(|now| heartbeat.reaches(now)))
+            .then_some(envelope.time);
+        let own = self.stream(envelope.stream);
+        own.recently_signed_at = own.recently_signed_at.max(recent);
         for head in &checkpoint.heads {
             let stream = self.stream(&head.stream);
-            stream.is_recently_signed |= is_recent;
+            stream.recently_signed_at = stream.recently_signed_at.max(recent);
             stream.is_end_signed |= is_signed && !head.live;
             stream.witnessed_hashes.insert(WitnessedHash {
                 seq: head.seq,
@@ -321,13 +333,10 @@ impl Verifier {
         if !period.is_all_time() {
             self.narrow_streams(has_keys);
         }
-        let (mut integrity, mut has_hole) = (self.integrity, false);
+        let (mut integrity, mut has_hole) = (self.integrity, self.lacks_a_replica);
         for (id, stream) in &self.streams {
             check::stream(id, stream, has_keys, &mut integrity);
-            has_hole |= stream.lacks_a_signed_end()
-                || (stream.ledger.extent().is_none()
-                    && stream.last_witnessed() > 0
-                    && !self.reads_journal);
+            has_hole |= stream.lacks_a_signed_end();
             if let Some((from, to)) = stream.period {
                 let [from, to] = [from, to].map(|time| period.clip(time));
                 integrity.streams += 1;
@@ -335,10 +344,15 @@ impl Verifier {
                 integrity.to = integrity.to.max(Some(to));
             }
         }
-        check::heartbeats(self.streams.values(), &mut integrity);
-        has_hole |= [FindingKind::Unsigned, FindingKind::Silent]
-            .iter()
-            .any(|kind| integrity.counts.contains_key(kind));
+        let now = self.now.filter(|_| !period.is_all_time());
+        let end = period.until.into_iter().chain(now).min();
+        let is_pruned = self.reads_journal && period.is_all_time();
+        has_hole |= check::heartbeats(self.streams.values(), end, is_pruned, &mut integrity);
+        let has = |kind| integrity.counts.contains_key(&kind);
+        // In a journal, each sidecar names the one before it. So a run that was removed leaves more than a silence.
+        has_hole |= has(FindingKind::Unsigned)
+            || (has(FindingKind::Partial) && !is_pruned)
+            || (has(FindingKind::Silent) && (!self.reads_journal || has(FindingKind::Partial)));
         integrity.is_covered =
             has_keys.then_some(!has_hole && integrity.verdict != IntegrityVerdict::Tampered);
         if !has_keys {

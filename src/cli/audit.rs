@@ -27,7 +27,7 @@ pub(crate) enum Command {
     /// One row for each ticket: who, approved by whom, what was edited, and how it ended
     #[command(after_help = "Example:\n  handsoff audit incidents audit/ --since 90d -o csv")]
     Incidents(incidents::Flags),
-    /// Check the hash chains and signatures. The verdict here is on the records: complete, intact or tampered. Exits 1 only for tampering or unreadable input
+    /// Check the hash chains and signatures. The verdict here is on the records: complete, intact or tampered. Exits 1 for tampering or unreadable input and, with a key, unless signatures cover the period
     #[command(
         after_help = "Example:\n  handsoff audit verify audit.jsonl --key old.pub --key new.pub --since 2027-01-01 --until 2027-02-01"
     )]

@@ -11,7 +11,7 @@ use crate::k8s::api_resources::Scope;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Open a port once all replicas of a StatefulSet are ready
+/// Open a port once a replica of a StatefulSet is ready
 #[derive(clap::Args)]
 pub(crate) struct Flags {
     #[arg(long, value_name = "NAME")]
@@ -30,7 +30,7 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<E
         while !is_ready(&cluster, namespace, &flags.stateful_set).await {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        tracing::info!("the StatefulSet is ready, and the next upgrade removes this Pod");
+        tracing::info!("a new replica is ready, and the next upgrade removes this Pod");
         let listener = tokio::net::TcpListener::bind(flags.listen).await?;
         loop {
             listener.accept().await?;
@@ -41,9 +41,14 @@ pub(crate) async fn run(flags: Flags, connector: &Connector) -> anyhow::Result<E
         .unwrap_or(Ok(Exit::Success))
 }
 
+/// The others may need the old replica's node, in the host's network or under anti-affinity.
 async fn is_ready(cluster: &Cluster, namespace: &str, name: &str) -> bool {
     let api = built_in("apps", "StatefulSet", Scope::Namespaced);
     cluster.get(&api, namespace, name).await.is_ok_and(|set| {
-        set.root().at("status.readyReplicas").raw() == set.root().at("spec.replicas").raw()
+        set.root()
+            .at("status.readyReplicas")
+            .raw()
+            .parse::<u32>()
+            .is_ok_and(|ready| ready > 0)
     })
 }

@@ -227,9 +227,10 @@ async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow
 
     // The journal begins last, so that a mistake in the flags leaves no unfinished stream behind.
     let loaded = flags.initial_policy()?;
+    let callers = Arc::new(flags.callers()?);
     let certificate = flags.certificate(&tasks, &health)?;
     let tls = flags.tls_acceptor(Arc::clone(&certificate))?;
-    let callers = Arc::new(flags.callers()?);
+
     let cluster = connector.connect().await?;
     let namespace = connector.namespace_in(&cluster);
     let ring = seal_keys::follow(&tasks, flags.seal_keys.clone(), &cluster, &health).await?;

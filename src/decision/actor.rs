@@ -279,6 +279,15 @@ pub(crate) fn is_known_automation(user: &User, policy: &Policy) -> bool {
     is_listed(&policy.actors.automation, user) || Credential::of(user) == Some(Credential::PodBound)
 }
 
+/// Such an account may be an operator's, or that of a person or a job with kubectl. An autoscaler's is neither.
+pub(crate) fn is_unlisted_pod(user: &User, policy: &Policy) -> bool {
+    let is_autoscaler = service_account(&user.username)
+        .is_some_and(|(_, name)| name == "keda-operator" || name.contains("autoscaler"));
+    Credential::of(user) == Some(Credential::PodBound)
+        && !is_listed(&policy.actors.automation, user)
+        && !is_autoscaler
+}
+
 fn is_likely_a_machine(user: &User) -> bool {
     let name = &user.username;
     Credential::of(user) == Some(Credential::Legacy)

@@ -1,6 +1,6 @@
 //! What to tell the caller: who manages the object, what will become of the edit, and where the change belongs.
 //!
-//! The decision rests on the full evidence. The advice holds only what the caller may read.
+//! The decision rests on the full evidence. The advice names only the managers and repositories that the caller may read.
 
 use std::cell::RefCell;
 
@@ -9,8 +9,6 @@ use super::location::FullLocations;
 use super::{
     Contents, Decision, Edit, Evaluator, Fate, Forecast, PauseStep, Reason, SourceLocation,
 };
-use crate::fields::declared::Declared;
-use crate::fields::diff::Change;
 use crate::gitops;
 use crate::gitops::ownership::{Access, Answer, Viewer};
 use crate::gitops::pause::mark::Purpose;
@@ -35,7 +33,7 @@ pub(crate) struct Advice {
     pub paused_for: Vec<Purpose>,
     /// The part of the decision's contents whose managers may be named.
     pub contents: Contents,
-    /// JSON pointers to the annotations that a denied write sets, if it does nothing else and Git declares none
+    /// JSON pointers to the fields that a denied write sets, if it does nothing else and Git declares none
     /// of them. They may be a trigger that the table of operations lacks.
     pub possible_operations: Vec<String>,
 }
@@ -83,7 +81,7 @@ impl<'a> Evaluator<'a> {
         })
     }
 
-    /// Narrows the `forecast` and the `locations` to what the caller may read.
+    /// Narrows the `locations` to what the caller may read.
     fn advise(
         self,
         evaluation: &Evaluation<'_>,
@@ -100,9 +98,7 @@ impl<'a> Evaluator<'a> {
         } else {
             viewer
         };
-        let forecast = self
-            .visible_manager(decision, repository_viewer)
-            .and(forecast.cloned());
+        let forecast = forecast.cloned();
         let will_be_undone = forecast
             .as_ref()
             .is_some_and(|forecast| forecast.fate != Fate::Unnoticed);
@@ -192,33 +188,4 @@ fn nameable(contents: &Contents, viewer: Viewer<'_>) -> Contents {
             .map(|(manager, count)| (manager.clone(), *count))
             .collect(),
     )
-}
-
-impl Evaluation<'_> {
-    fn possible_operations(&self, decision: &Decision) -> Vec<String> {
-        let declared = self.declared();
-        let lookup = declared.lookup();
-        let is_undeclared = |change: &Change<'_>| match declared {
-            Declared::Unknown => change.before().is_absent(),
-            _ => !lookup.holds(change),
-        };
-        let may_be_a_trigger = |change: &Change<'_>| {
-            change.is_annotation() && is_undeclared(change) && !self.touches_guarded_input(change)
-        };
-
-        let is_about_a_member =
-            matches!(decision.situation, Reason::Managed | Reason::Suspended) && self.is_listed();
-        if !is_about_a_member
-            || !self.all_changes(may_be_a_trigger)
-            || self.edit.rewritten_declaration().is_some()
-        {
-            return Vec::new();
-        }
-        self.edit
-            .leaves
-            .list
-            .iter()
-            .map(|change| change.path.pointer())
-            .collect()
-    }
 }

@@ -8,9 +8,9 @@ use super::reach::{Reach, Root, object_of};
 use super::{Evaluator, Reason};
 use crate::gitops::cache::Found;
 use crate::gitops::ownership::{Area, MemberEntry};
-use crate::gitops::{self, APPLICATION, Cascade, Manager};
+use crate::gitops::{self, APPLICATION, Cascade, Manager, helm};
 use crate::k8s::json::Node;
-use crate::k8s::object::{CRD, NAMESPACE, ObjectRef};
+use crate::k8s::object::{CRD, NAMESPACE, ObjectRef, SECRET};
 use crate::policy::{Mode, Placement};
 
 /// Of a cascade with more members than this, none is read to see whether it stays.
@@ -139,6 +139,25 @@ impl Evaluation<'_> {
         } else {
             None
         }
+    }
+
+    /// `helm uninstall` first marks the release's record. If only its deletes were denied, that mark would stay, and Flux would
+    /// find no deployed release.
+    pub(super) fn begins_an_uninstall(&self) -> Option<RuleMatch> {
+        let release = helm::release_being_uninstalled(self.edit.old, self.edit.new)
+            .filter(|_| self.object.is(SECRET))?;
+        let is_its_manager = |manager: &&Manager| {
+            manager.list.is_local()
+                && manager
+                    .profile
+                    .helm_release
+                    .as_deref()
+                    .is_some_and(|(namespace, name)| {
+                        *namespace == self.object.namespace && *name == release
+                    })
+        };
+        let manager = self.evaluator.cache.index.managers().find(is_its_manager)?;
+        self.deletes(&Root::Manager(manager, Cascade::Deletes))
     }
 
     /// `stored` is the object as it will be when it is deleted.

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::budget::WorkBudget;
 use super::{Contents, Decision, Edit, Evaluator, Reason};
 use crate::fields::declared::Declared;
@@ -30,6 +32,7 @@ pub(super) struct Evaluation<'a> {
     pub only_drops_our_windows: OnceCell<bool>,
     pub ignore_rules: OnceCell<IgnoreRules<'a>>,
     scale_parent: OnceCell<Option<Arc<Document<'static>>>>,
+    scaled_parents: OnceCell<[Document<'static>; 2]>,
     subject: OnceCell<Subject>,
     answer: OnceCell<Cow<'a, Answer>>,
 }
@@ -102,6 +105,7 @@ impl<'a> Evaluation<'a> {
             only_drops_our_windows: OnceCell::new(),
             ignore_rules: OnceCell::new(),
             scale_parent: OnceCell::new(),
+            scaled_parents: OnceCell::new(),
             subject: OnceCell::new(),
             answer: OnceCell::new(),
         }
@@ -143,6 +147,23 @@ impl<'a> Evaluation<'a> {
         parent
             .as_ref()
             .map_or(Node::ABSENT, |parent| parent.root().get("metadata"))
+    }
+
+    /// The old and the new object, for the conditions of ignore rules. Those of a scale are about its parent.
+    pub(super) fn roots(&self) -> [Node<'_>; 2] {
+        let sent = [self.edit.old, self.edit.new];
+        if !self.edit.is_scale() {
+            return sent;
+        }
+        let parent = |scale: Node<'_>| {
+            Document::from_value(
+                &json!({"kind": self.object.kind, "metadata": self.metadata().to_value(), "spec": scale.get("spec").to_value()}),
+            )
+        };
+        self.scaled_parents
+            .get_or_init(|| sent.map(parent))
+            .each_ref()
+            .map(Document::root)
     }
 
     pub(super) fn subject(&self) -> &Subject {

@@ -11,7 +11,7 @@ use super::{Edit, Evaluator, Reason, is_guarded_input, side_effects};
 use crate::fields::declared::Owners;
 use crate::fields::diff::Change;
 use crate::fields::pattern::Pattern;
-use crate::fields::writers::is_kubectl;
+use crate::fields::writers::is_interactive;
 use crate::gitops::argo::own_writes;
 use crate::gitops::{self, APPLICATION, Candidate, IgnoreRule};
 use crate::k8s::admission::Operation;
@@ -56,7 +56,7 @@ impl<'a> Evaluation<'a> {
     /// Automation may scale, create and delete what no manager lists, and write the fields that Git leaves to it.
     pub(super) fn is_routine_for_automation(&self) -> bool {
         let request = self.edit.request;
-        if is_kubectl(request.field_manager()) {
+        if is_interactive(request.field_manager()) {
             return false;
         }
         if !self.edit.is(Operation::Update) {
@@ -66,7 +66,7 @@ impl<'a> Evaluation<'a> {
         if self.edit.is_scale()
             && actor::is_known_automation(&request.user_info, self.evaluator.policy)
         {
-            return true;
+            return !self.is_listed() || !self.is_scale_by_an_unlisted_pod();
         }
         let declared = self.declared();
         let declared = declared.lookup();
@@ -75,6 +75,11 @@ impl<'a> Evaluation<'a> {
             !declared.holds(change) || self.is_ignored(change, trusted.as_ref())
         };
         self.all_changes(is_its_own) && !self.changes_evidence_of_a_member()
+    }
+
+    pub(super) fn is_scale_by_an_unlisted_pod(&self) -> bool {
+        self.edit.is_scale()
+            && actor::is_unlisted_pod(&self.edit.request.user_info, self.evaluator.policy)
     }
 
     /// Whether every change passes `test`. Those that there was no time for do not.
@@ -161,18 +166,18 @@ impl<'a> Evaluation<'a> {
         is_guarded_input(&fields, self.evaluator.settings)
     }
 
-    fn new_owners(&self) -> Owners<'_> {
+    pub(super) fn new_owners(&self) -> Owners<'_> {
         Owners::of(self.edit.new.get("metadata"))
     }
 
-    fn is_side_effect(&self, change: &Change<'_>, owners: &Owners<'_>) -> bool {
+    pub(super) fn is_side_effect(&self, change: &Change<'_>, owners: &Owners<'_>) -> bool {
         side_effects::is_side_effect(&self.object, owners, change)
             && !self.touches_guarded_input(change)
     }
 
     fn trusted_owners(&self, class: Class) -> TrustedOwners<'_> {
         let trusts_field_manager =
-            class != Class::Person && !is_kubectl(self.edit.request.field_manager());
+            class != Class::Person && !is_interactive(self.edit.request.field_manager());
         trusts_field_manager.then(|| [Owners::of(self.edit.old.get("metadata")), self.new_owners()])
     }
 
@@ -213,9 +218,7 @@ impl<'a> Evaluation<'a> {
         trusted: Option<&[Owners<'_>; 2]>,
     ) -> bool {
         let ignores = self.ignore_rules.get_or_init(|| self.find_ignore_rules());
-        let old = self.edit.old;
-        let new = self.edit.new;
-        let covers = |pattern: &Pattern, work| pattern.covers_within(change, [old, new], work);
+        let covers = |pattern: &Pattern, work| pattern.covers_within(change, self.roots(), work);
         let owners = trusted.map(|[before, after]| {
             if change.after().is_present() {
                 after

@@ -97,7 +97,7 @@ impl Evaluation<'_> {
     pub(super) fn forecast_for(&self, decision: &Decision, manager: &Manager) -> Option<Forecast> {
         if !matches!(
             decision.situation,
-            Reason::Managed | Reason::Suspended | Reason::Uninventoried
+            Reason::Managed | Reason::Suspended | Reason::Uninventoried | Reason::LikelyOperation
         ) {
             return None;
         }

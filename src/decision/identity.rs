@@ -3,7 +3,7 @@
 use super::actor::{self, Class, Credential};
 use super::evaluation::Evaluation;
 use crate::fields::diff::Change;
-use crate::fields::writers::is_kubectl;
+use crate::fields::writers::is_interactive;
 use crate::fields::{declared, managed};
 use crate::gitops::argo::accounts;
 use crate::gitops::{self, APPLICATION, Manager};
@@ -18,7 +18,7 @@ impl<'a> Evaluation<'a> {
         let policy = self.evaluator.policy;
         let class = actor::classify(
             user,
-            is_kubectl(request.field_manager()),
+            is_interactive(request.field_manager()),
             policy,
             |account| {
                 self.is_impersonated_by_a_manager(account)
@@ -38,7 +38,7 @@ impl<'a> Evaluation<'a> {
         if class.passes() || class == Class::Exempt || actor::is_named_a_person(user, policy) {
             return class;
         }
-        if !is_kubectl(request.field_manager()) && self.is_own_argo_controller(account) {
+        if !is_interactive(request.field_manager()) && self.is_own_argo_controller(account) {
             return Class::Manager;
         }
         // No machine needs a token of an account that exists to be impersonated.

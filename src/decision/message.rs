@@ -4,7 +4,7 @@ pub(crate) mod advice;
 
 use self::advice::{forecast_text, place_text};
 use super::unlocking::unlock_command;
-use super::{Advice, Decision, Edit, Reason};
+use super::{Advice, Decision, Edit, Fate, Reason};
 use crate::fields::sensitive::label;
 use crate::gitops::ownership::{Check, Evidence, OwnershipState};
 use crate::gitops::{self, manager_title};
@@ -22,6 +22,21 @@ const MAX_FIELDS_SHOWN: usize = 5;
 pub(crate) const MANAGER_NOT_READABLE: &str = "Its manager may undo your edit at once. If you may not read the manager, ask its owner to pause it, or unlock with --pause.";
 
 const UNNAMED: &str = "a GitOps manager that is not visible to you";
+
+const DRY_RUN: &str = "This is a dry run. The real write would";
+const DENIED: &str = "be denied";
+
+/// What the real write would get, by the warnings of its dry run.
+pub(crate) fn action_in(warnings: &[String]) -> Option<Verdict> {
+    let outcome = warnings
+        .iter()
+        .find_map(|warning| Some(warning.split_once(DRY_RUN)?.1))?;
+    Some(if outcome.contains(DENIED) {
+        Verdict::Deny
+    } else {
+        Verdict::Warn
+    })
+}
 
 pub(crate) struct Message<'a> {
     pub edit: &'a Edit<'a>,
@@ -43,7 +58,7 @@ impl Message<'_> {
         };
         let place =
             place_text(&self.advice.locations).map(|place| format!("Change it in {place}."));
-        let lines = [Some(headline), place]
+        let lines = [Some(headline), place.or_else(|| self.next_step())]
             .into_iter()
             .flatten()
             .chain(self.unlock_lines())
@@ -56,13 +71,11 @@ impl Message<'_> {
     /// The warnings for a dry run that passes. The last says what the real write would get.
     pub(crate) fn dry_run_warnings(&self) -> Vec<String> {
         let outcome = match self.decision.action() {
-            Verdict::Deny => "be denied",
+            Verdict::Deny => DENIED,
             _ => "be allowed with this warning",
         };
         let mut warnings = self.warnings();
-        warnings.push(format!(
-            "This is a dry run. The real write would {outcome}."
-        ));
+        warnings.push(format!("{DRY_RUN} {outcome}."));
         warnings
     }
 
@@ -96,6 +109,20 @@ impl Message<'_> {
                 .collect::<Vec<_>>()
                 .join("\n"),
         )
+    }
+
+    pub(crate) fn is_of_an_uninstall(&self) -> bool {
+        self.decision.situation == Reason::ContainsManaged && self.decision.object.is(SECRET)
+    }
+
+    /// For those who are not told the place.
+    fn next_step(&self) -> Option<String> {
+        let command = format!(
+            "handsoff backport {} --repo .",
+            self.decision.object.for_kubectl()
+        );
+        (self.backport_hint().is_some() && self.decision.unlock.is_none())
+            .then(|| format!("Put it in Git, in a checkout: {command}"))
     }
 
     fn backport_hint(&self) -> Option<String> {
@@ -150,6 +177,12 @@ impl Message<'_> {
                 format!(
                     "Deleting {object} reaches more objects managed by GitOps than could be counted in time"
                 )
+            }
+            Reason::ContainsManaged if self.is_of_an_uninstall() => {
+                format!("Uninstalling this release deletes {}", self.contents())
+            }
+            Reason::LikelyOperation => {
+                format!("This looks like a trigger, but {object} is managed by {manager}")
             }
             Reason::ContainsManaged => {
                 format!("Deleting {object} also deletes {}", self.contents())
@@ -347,8 +380,13 @@ impl Message<'_> {
                 unlock_command(&self.decision.object, false)
             ));
         }
-        // There is no forecast when the caller may not read the manager.
-        if self.advice.forecast.is_none()
+        let will_stay = self
+            .advice
+            .forecast
+            .as_ref()
+            .is_some_and(|forecast| matches!(forecast.fate, Fate::Unnoticed | Fate::Waits));
+        if self.advice.manager.is_none()
+            && !will_stay
             && self.decision.situation == Reason::Managed
             && self.decision.is_unlocked_without_a_pause()
         {

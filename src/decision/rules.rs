@@ -107,7 +107,7 @@ impl Evaluation<'_> {
             return self.deletes_guarded_objects(self.edit.old);
         }
         let Some(kind) = gitops::kind_of(&self.object) else {
-            return self.lowers_mode();
+            return self.lowers_mode().or_else(|| self.begins_an_uninstall());
         };
         if let Some(matched) = self
             .writes_member_list(kind)
@@ -144,10 +144,28 @@ impl Evaluation<'_> {
             OwnershipState::Claimed if is_native_helm => {
                 self.unmanaged_rules(class, Some(Reason::Helm))
             }
-            _ => Some(RuleMatch::of(
-                self.exception(class)
-                    .unwrap_or_else(|| self.ownership_reason()),
-            )),
+            _ => {
+                let reason =
+                    self.exception(class)
+                        .unwrap_or_else(|| match self.ownership_reason() {
+                            Reason::Managed | Reason::Suspended
+                                if self.is_likely_an_operation() =>
+                            {
+                                Reason::LikelyOperation
+                            }
+                            reason => reason,
+                        });
+                // `kubectl scale` looks like any operator's scale, so that is recorded and never stopped.
+                let cap = if class == Class::Automation && self.is_scale_by_an_unlisted_pod() {
+                    Verdict::Audit
+                } else {
+                    Verdict::Deny
+                };
+                Some(RuleMatch {
+                    cap,
+                    ..RuleMatch::of(reason)
+                })
+            }
         }
     }
 

@@ -107,6 +107,17 @@ fn verdicts_modes_and_what_lowers_them() {
 }
 
 #[test]
+fn the_condition_of_an_ignore_rule_reads_the_parent_of_a_scale() {
+    let rule = json!({"group": "apps", "kind": "Deployment", "jqPathExpressions": [r#"select(.metadata.annotations.scaled == "yes") | .spec.replicas"#]});
+    for (answer, expected) in [("yes", Reason::IgnoredFields), ("no", Reason::Managed)] {
+        let kind = json!({"group": "autoscaling", "version": "v1", "kind": "Scale"});
+        let mut scene = Scene::scaled().manager(&json!({"spec": {"ignoreDifferences": [rule]}})).asked(&json!({"kind": kind, "subResource": "scale", "resource": {"group": "apps", "version": "v1", "resource": "deployments"}}));
+        scene.cluster.push(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "namespace": "shop", "annotations": {"scaled": answer}}}));
+        assert_eq!(scene.hear().unwrap().record.reason, expected);
+    }
+}
+
+#[test]
 fn a_damaged_review_is_judged_or_refused_without_an_echo() {
     let scene = Scene::new(
         "",

@@ -10,8 +10,14 @@ use crate::k8s::object::ObjectRef;
 use crate::policy::{Placement, Verdict};
 
 /// A manager that cannot be read may have the object, so that is never a denial.
-pub(crate) fn unmanaged_verdict(of_rule: Verdict, state: OwnershipState) -> Verdict {
-    if state == OwnershipState::Unknown {
+pub(crate) fn unmanaged_verdict(
+    of_rule: Verdict,
+    state: OwnershipState,
+    operation: Operation,
+) -> Verdict {
+    if operation == Operation::Delete {
+        of_rule.min(Verdict::Audit)
+    } else if state == OwnershipState::Unknown {
         of_rule.min(Verdict::Warn)
     } else {
         of_rule
@@ -61,7 +67,7 @@ impl Evaluation<'_> {
             && cache.unlocks().any(covers_it)
     }
 
-    /// Deleting such an object passes, since that brings the cluster closer to Git.
+    /// Deleting such an object is only recorded, since that brings the cluster closer to Git.
     pub(super) fn touches_unmanaged(&self, class: Class) -> Option<RuleMatch> {
         let mut verdict = self.evaluator.verdict_if_unmanaged(&self.object);
         if verdict == Verdict::Allow && self.is_created_in_an_unlocked_namespace() {
@@ -69,7 +75,6 @@ impl Evaluation<'_> {
         }
         if verdict == Verdict::Allow
             || !matches!(class, Class::Person | Class::Exempt)
-            || self.edit.is(Operation::Delete)
             || self.is_listed()
             || self.passes_unrecorded(class)
         {
@@ -87,7 +92,7 @@ impl Evaluation<'_> {
             return None;
         }
         Some(RuleMatch {
-            cap: unmanaged_verdict(verdict, answer.state),
+            cap: unmanaged_verdict(verdict, answer.state, self.edit.request.operation),
             ..RuleMatch::of(Reason::Unmanaged)
         })
     }

@@ -17,6 +17,9 @@ pub(crate) struct WhatIf {
     pub reason: Option<Reason>,
     pub mode: Option<Mode>,
     pub action: Option<Verdict>,
+    /// What the webhook has answered to a dry run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answered: Option<Verdict>,
     /// The API server never asks a webhook about this kind.
     pub unguardable: bool,
     #[serde(skip)]
@@ -57,6 +60,7 @@ impl Evaluator<'_> {
                     .as_ref()
                     .map_or(Verdict::Allow, super::Decision::action),
             ),
+            answered: None,
             unguardable: object.is_unguardable(),
             locations: locations.unwrap_or_default(),
         }

@@ -139,6 +139,11 @@ pub(crate) fn is_kubectl(field_manager: &str) -> bool {
     field_manager.starts_with("kubectl")
 }
 
+/// An agent's MCP server does what somebody asks of it, as kubectl does.
+pub(crate) fn is_interactive(field_manager: &str) -> bool {
+    is_kubectl(field_manager) || has_word(field_manager, &["mcp"])
+}
+
 pub(crate) fn has_word(text: &str, words: &[&str]) -> bool {
     text.split(|c: char| !c.is_ascii_alphabetic())
         .any(|word| words.iter().any(|known| known.eq_ignore_ascii_case(word)))

@@ -43,6 +43,14 @@ pub(super) fn is_release_key(key: &str) -> bool {
     key.starts_with("meta.helm.sh/release-")
 }
 
+/// The release's name, if this update of a Secret marks its record as being uninstalled.
+pub(crate) fn release_being_uninstalled(old: Node<'_>, new: Node<'_>) -> Option<String> {
+    let [before, after] = [old, new].map(|secret| secret.at("metadata.labels"));
+    let is_marked = |labels: Node<'_>| labels.get("status").text() == "uninstalling";
+    (before.get("owner").text() == "helm" && is_marked(after) && !is_marked(before))
+        .then(|| before.get("name").to_text())
+}
+
 /// The label that Helm puts on all that it applies.
 pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 

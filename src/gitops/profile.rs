@@ -34,6 +34,8 @@ pub(crate) struct Profile {
     pub namespace: Option<Box<CreatedNamespace>>,
     /// Whether an upgrade replaces the CRDs in a chart's `crds/`. Otherwise they are installed once and left alone.
     pub replaces_crds: bool,
+    /// The namespace in which Helm keeps the records of its release, and the release's name.
+    pub helm_release: Option<Box<(String, String)>>,
     /// It has seen a revision that it has not applied, so Git may have more than its members' last-applied says.
     pub has_unapplied_revision: bool,
     pub pause_mark: Option<Box<Mark>>,

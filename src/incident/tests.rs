@@ -39,6 +39,8 @@ fn plan(objects: &[Value], has_auto_sync_switch: bool) -> String {
             object.clone(),
         );
     }
+    let set = ObjectRef::new("argoproj.io", "ApplicationSet", "argocd", "set");
+    live.0.entry(set).or_default();
     let pauser = Pauser::Controller {
         live: &live,
         has_auto_sync_switch,

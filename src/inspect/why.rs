@@ -4,11 +4,13 @@ mod text;
 
 use anyhow::{Context, bail};
 use serde::Serialize;
+use serde_json::json;
 
 use super::dump::dump_evaluator;
 use crate::cluster::snapshot::Snapshot;
-use crate::cluster::{ApiError, Cluster};
+use crate::cluster::{ApiError, Cluster, Patch};
 use crate::decision::WhatIf;
+use crate::decision::message::action_in;
 use crate::git::commands::open_edits::OpenEdits;
 use crate::git::compare;
 use crate::gitops;
@@ -19,6 +21,7 @@ use crate::k8s::admission::User;
 use crate::k8s::api_resources::Catalog;
 use crate::k8s::json::Document;
 use crate::k8s::object::ObjectRef;
+use crate::policy::Verdict;
 use crate::policy::file::LoadedPolicy;
 
 #[derive(Serialize)]
@@ -47,6 +50,12 @@ impl Explanation {
             edit.mode = None;
             edit.action = None;
         }
+        if let Some(action) = edit.answered {
+            edit.action = Some(action);
+            if action > edit.verdict {
+                (edit.verdict, edit.reason) = (action, None);
+            }
+        }
         Self {
             tree: text::tree(&answer, &edit, cache).draw(),
             answer,
@@ -71,11 +80,14 @@ impl Explanation {
             Snapshot::take_and_warn(cluster.clone(), catalog, &loaded, &object.namespace).await?;
         let subject = gitops::subject(object.clone(), metadata, &loaded.settings);
         let answer = snapshot.answer(subject).await;
-        let edit = snapshot
+        let mut edit = snapshot
             .evaluate(&loaded, |evaluator| {
                 evaluator.what_if(object, metadata, &user)
             })
             .await;
+        if !is_policy_known || answer.narrowed || !answer.direct.gaps.is_empty() {
+            edit.answered = ask_the_webhook(&cluster, &snapshot.cache.catalog, object).await;
+        }
         let mut explanation = Self::new(answer, edit, &snapshot.cache, is_policy_known);
         if let Some(manager) = compare::manager_of(&explanation.answer) {
             explanation.open_edits = OpenEdits::new(cluster)
@@ -107,6 +119,26 @@ impl Explanation {
 
     pub(crate) fn text(&self) -> String {
         self.tree.clone() + &compare::text::mention(&self.answer.subject, &self.open_edits)
+    }
+}
+
+/// The webhook knows the managers and the policy that the caller may not read. Silence proves nothing, since it may be away.
+async fn ask_the_webhook(
+    cluster: &Cluster,
+    catalog: &Catalog,
+    object: &ObjectRef,
+) -> Option<Verdict> {
+    let api = catalog.find(&object.group, &object.kind)?;
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {"dry-run": "handsoff why"}}}));
+    match cluster
+        .dry_run_patch(api, &object.namespace, &object.name, &patch)
+        .await
+    {
+        Ok(warnings) => action_in(&warnings),
+        Err(error) => error
+            .to_string()
+            .contains("guard.handsoff.dev\" denied")
+            .then_some(Verdict::Deny),
     }
 }
 

@@ -209,9 +209,12 @@
 - what: Cancel one run in Tekton
   kinds: [tekton.dev/PipelineRun, tekton.dev/TaskRun]
   paths: [/spec/status]
-- what: Trigger one replication in VolSync
+- what: Trigger one replication in VolSync, or unlock its repository
   kinds: [volsync.backube/*]
-  paths: [/spec/trigger/manual]
+  paths: [/spec/trigger/manual, /spec/restic/unlock]
+- what: Restart a Flink job, or take a savepoint or a checkpoint
+  kinds: [flink.apache.org/*]
+  paths: [/spec/restartNonce, /spec/job/savepointTriggerNonce, /spec/job/checkpointTriggerNonce]
 - what: Cordon or drain a Longhorn node, or sync a backup target
   kinds: [longhorn.io/*]
   paths: [/spec/allowScheduling, /spec/evictionRequested, /spec/syncRequestedAt]

@@ -13,7 +13,7 @@ const TIME_TO_LEARN: Duration = Duration::from_secs(1);
 /// How long a path counts after it was replaced, since each API server hears of that in its own time.
 const GRACE: Duration = Duration::from_secs(20);
 /// The same, for a path that is no secret.
-const PUBLIC_GRACE: Duration = Duration::from_secs(5);
+const PUBLIC_GRACE: Duration = Duration::from_secs(2);
 pub(crate) const SECRET_PREFIX: &str = "/validate/";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -107,8 +107,8 @@ mod tests {
             callers.register(&[path.into()], at(seconds));
         }
         for (path, seconds, expected) in [
-            ("/", 5, true),
-            ("/", 6, false),
+            ("/", 2, true),
+            ("/", 3, false),
             ("/validate", 2, false),
             ("/validate/1-a", 21, true),
             ("/validate/1-a", 22, false),

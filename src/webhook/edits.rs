@@ -14,7 +14,7 @@ use crate::decision::actor::Class;
 use crate::decision::message::Message;
 use crate::decision::message::advice::place_text;
 use crate::decision::{Advice, Decision, Edit, Evaluator, Judgement};
-use crate::fields::writers::is_kubectl;
+use crate::fields::writers::is_interactive;
 use crate::incident::changes;
 use crate::k8s::admission::{Request, Response};
 use crate::k8s::object::ObjectRef;
@@ -145,7 +145,7 @@ impl Webhook {
             &request.namespace,
             &request.name,
         );
-        let class = self.classify(request, is_kubectl(request.field_manager()));
+        let class = self.classify(request, is_interactive(request.field_manager()));
         self.record(DecisionRecord::failed(
             request,
             &object,
@@ -176,6 +176,10 @@ fn respond<'a>(
             response.warnings = message.dry_run_warnings();
         } else if decision.action() == Verdict::Deny {
             response = Response::deny(&request.uid, message.denial(id.as_deref()));
+            // Helm goes on after this denial, and does not show it.
+            if message.is_of_an_uninstall() {
+                response.warnings = message.warnings();
+            }
         } else {
             response.warnings = message.warnings();
         }

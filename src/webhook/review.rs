@@ -14,7 +14,7 @@ use super::{Rejection, Webhook, body_limits};
 use crate::api::unlock::{Resource, Unlock};
 use crate::cluster::lookups::{Inquiry, Questions, Round};
 use crate::decision::{Edit, Objects};
-use crate::fields::writers::is_kubectl;
+use crate::fields::writers::is_interactive;
 use crate::gitops::cache::{Found, Lookups};
 use crate::gitops::ownership::Access;
 use crate::k8s::admission::{Request, Response, Review, User};
@@ -84,7 +84,7 @@ impl Webhook {
             lane = Lane::Slow;
             // The request is parsed without the index, so that a controller does not have to wait for a turn.
             let request = tokio::task::block_in_place(|| Request::parse(body))?;
-            if self.passes(&request, is_kubectl(request.field_manager())) {
+            if self.passes(&request, is_interactive(request.field_manager())) {
                 return Ok(Response::allow(&request.uid).to_body());
             }
         }
@@ -142,7 +142,7 @@ impl Webhook {
     ) -> Result<RoundResult, Rejection> {
         let review = Review::new(body)?;
         let request = review.request()?;
-        if self.passes(&request, is_kubectl(request.field_manager())) {
+        if self.passes(&request, is_interactive(request.field_manager())) {
             return Ok(RoundResult::Passed(Response::allow(&request.uid).to_body()));
         }
         let objects = review.objects().map_err(|error| Rejection {

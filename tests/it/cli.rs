@@ -1,6 +1,7 @@
 //! The commands that people run.
 
 pub mod audit;
+mod files;
 pub mod kubeconfigs;
 pub mod output;
 pub mod places;

@@ -8,7 +8,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use base64::Engine;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::guard::records;
 use super::plane::{ADMIN, Plane};
@@ -50,30 +50,43 @@ fn decode_base64(encoded: &str) -> String {
 
 impl<'a> Node<'a> {
     pub fn start(plane: &'a Plane) -> Self {
+        Self {
+            plane,
+            endpoints: Arc::default(),
+            started: Vec::new(),
+        }
+    }
+
+    /// Argo CD makes the Service only once every Pod is ready.
+    fn serve(&self) {
+        let ready = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
         let service = eventually("the Service exists", || {
-            Some(plane.api(ADMIN, "GET", &format!("{NAMESPACE}/services/handsoff"), ""))
-                .filter(|reply| reply.status == 200)
-        })
-        .json();
+            let service =
+                self.plane
+                    .api(ADMIN, "GET", &format!("{NAMESPACE}/services/handsoff"), "");
+            if service.status != 200 {
+                self.plane.sh(ADMIN, &format!("kubectl -n handsoff get pods -o name | xargs kubectl -n handsoff patch --subresource status --type merge -p '{ready}'"));
+            }
+            (service.status == 200).then(|| service.json())
+        });
         let address = format!(
             "{}:{}",
             text(&service["spec"]["clusterIP"]),
             service["spec"]["ports"][0]["port"]
         );
         assert!(address.starts_with("127."), "{address}");
-        let listener = TcpListener::bind(address).unwrap();
-        let endpoints = Arc::new(Mutex::new(Vec::new()));
-        let shared = Arc::clone(&endpoints);
-        std::thread::spawn(move || balance(&listener, &shared));
-        Self {
-            plane,
-            endpoints,
-            started: Vec::new(),
-        }
+        let (listener, endpoints) = (
+            TcpListener::bind(address).unwrap(),
+            Arc::clone(&self.endpoints),
+        );
+        std::thread::spawn(move || balance(&listener, &endpoints));
     }
 
     /// Starts `N` Pods that are still waiting, all at once, and returns when they are ready.
     pub fn run<const N: usize>(&mut self) -> [Pod<'a>; N] {
+        if self.started.is_empty() {
+            self.serve();
+        }
         let waiting = eventually("the controller has made the Pods", || {
             let pods = self
                 .plane

@@ -49,7 +49,7 @@ always fails open.
 {{- /* Neither bound to a pod nor requested through the API: a legacy token if there is a UID, else impersonation. */ -}}
 {{- $bare := printf "(%s && !%s && !%s)" $account (printf $extra "pod-name") (printf $extra "credential-id") -}}
 {{- $impersonated := printf "(%s && !(has(request.userInfo.uid) && request.userInfo.uid != ''))" $bare -}}
-{{- $kubectl := "(has(request.options) && request.options != null && has(request.options.fieldManager) && request.options.fieldManager.startsWith('kubectl'))" -}}
+{{- $kubectl := "(has(request.options) && request.options != null && has(request.options.fieldManager) && request.options.fieldManager.matches('^kubectl|(^|[^a-zA-Z])[mM][cC][pP]([^a-zA-Z]|$)'))" -}}
 {{- $named := printf "(%s || (%s && %s))" (include "handsoff.cel.listed" (concat $builtIn.people ($actors.people | default list))) $impersonated $kubectl -}}
 {{- $controller := printf "(%s || (%s && !%s))" (include "handsoff.cel.listed" $builtIn.controllers) (include "handsoff.cel.listed" $builtIn.controllerManager) $podBound -}}
 {{- $passes := printf "(!%s && (%s || (%s && !%s)))" $named (include "handsoff.cel.listed" $managers) $controller $impersonated -}}

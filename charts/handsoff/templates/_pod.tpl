@@ -50,9 +50,9 @@ securityContext:
 {{- $seconds -}}
 {{- end -}}
 
-{{/* A password before the host, a token in its place, one in the query, or a chat service's hook, whose path is the password. */}}
+{{/* A password before the host, a token in its place, or one in the query. A hook's long path is one too. */}}
 {{- define "handsoff.credentialInUrl" -}}
-(?i)^[^#]*://[^/#]*:[^#]*@|^\s*https?://[^/?#]*@|^[^#]*[?&][a-z_-]*(password|passwd|pwd|token|secret|key|sig|signature|auth)=[^/]|^[^#]*://(hooks\.slack\.com|[^/]*\.webhook\.office\.com|discord(app)?\.com/api/webhooks)/
+(?i)^[^#]*://[^/#]*:[^#]*@|^\s*https?://[^/?#]*@|^[^#]*[?&][a-z_-]*(password|passwd|pwd|token|secret|key|sig|signature|auth)=[^/]
 {{- end -}}
 
 {{- define "handsoff.pod" -}}
@@ -112,7 +112,8 @@ spec:
         {{- range $flag, $targets := dict "sink" $audit.sinks "notify" $audit.notify }}
         {{- range $targets }}
         {{- if and .urlFile (not $audit.sinkSecretName) }}{{ fail "a sink's urlFile needs audit.sinkSecretName" }}{{ end }}
-        {{- if regexMatch (include "handsoff.credentialInUrl" $) (.url | default "") }}
+        {{- $hasSecretPath := and (eq $flag "notify") (regexMatch "^[^/]*//[^/?#]*/([^/?#]{16}|[^/?#]+/[^?#])" (.url | default "")) }}
+        {{- if or $hasSecretPath (regexMatch (include "handsoff.credentialInUrl" $) (.url | default "")) }}
         {{- fail "a url in audit.sinks or audit.notify holds a password, which whoever may list Pods would see; put it into the Secret that audit.sinkSecretName names, and give its key as urlFile" }}
         {{- end }}
         - {{ printf "--%s=%s" $flag (.url | default (printf "@/etc/handsoff/sinks/%s" (.urlFile | default ""))) | quote }}

@@ -1,7 +1,7 @@
 {{- /*
 Turning persistence on replaces the Deployment with a StatefulSet. Helm would delete the one as it creates the other, and
 nothing would guard until the volumes are there. So the Deployment stays, and rolls over to a Pod that does nothing but
-turn ready once the StatefulSet is. Until then its old replicas go on serving. The next upgrade removes it.
+turn ready once a new replica is. Until then its old replicas go on serving. The next upgrade removes it.
 */}}
 {{- $name := include "handsoff.fullname" . }}
 {{- if and .Values.audit.persistence.enabled (lookup "apps/v1" "Deployment" .Release.Namespace $name) }}

@@ -22,7 +22,7 @@ pub(super) struct Installation {
     /// How far each segment has been read. Stream ids are unique, so the names of all replicas' segments are too.
     offsets: HashMap<Segment, u64>,
     /// The Pods that were left out, and have been warned about.
-    left_out: HashSet<String>,
+    pub left_out: HashSet<String>,
     /// Whether a segment was removed before it could be read.
     pub was_segment_removed: bool,
 }

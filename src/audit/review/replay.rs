@@ -11,7 +11,7 @@ pub(crate) use self::exceptions::{own_changes, precedes_exceptions};
 use crate::audit::record::{DecisionRecord, MAX_GROUPS};
 use crate::decision::actor::{self, Class, Credential};
 use crate::decision::{Reason, unmanaged_verdict};
-use crate::fields::writers::is_kubectl;
+use crate::fields::writers::is_interactive;
 use crate::gitops::ownership::OwnershipState;
 use crate::k8s::object::service_account;
 use crate::k8s::selector::Labels;
@@ -109,7 +109,7 @@ pub(crate) fn action(record: &DecisionRecord, policy: &Policy) -> Result<Verdict
 }
 
 fn is_from_kubectl(record: &DecisionRecord) -> bool {
-    is_kubectl(&record.request.field_manager)
+    is_interactive(&record.request.field_manager)
 }
 
 /// The two classes that the actor may have under the policy. They are the same if the record leaves no doubt.
@@ -155,8 +155,18 @@ fn action_for(class: Class, record: &DecisionRecord, policy: &Policy) -> Result<
         verdict = if is_spared {
             Verdict::Allow
         } else {
-            verdict.min(unmanaged_verdict(of_rule, record.state))
+            verdict.min(unmanaged_verdict(
+                of_rule,
+                record.state,
+                record.request.operation,
+            ))
         };
+    }
+    if class == Class::Automation
+        && record.request.subresource == "scale"
+        && record.actor.credential == Some(Credential::PodBound)
+    {
+        verdict = verdict.min(Verdict::Audit);
     }
     let action = by_rules(record, policy, policy.mode, |rule| rule.mode)?.cap(verdict);
     // Automation is allowed if it changes only its own fields. That was not checked for a write that was recorded

@@ -132,7 +132,7 @@ impl WireFormat {
         let answered = || format!("it answered {status}");
         let is_empty = body.trim().is_empty();
         let is_acknowledgement = match self {
-            Self::Splunk => answer.get("code").is_present(),
+            Self::Splunk => answer.get("code").raw().parse::<u32>().is_ok(),
             Self::Otlp => {
                 is_empty
                     || (answer.is_object()
@@ -296,6 +296,47 @@ fn splunk_error(status: u16, code: u64) -> Receipt {
 mod tests {
     use super::WireFormat::{Elasticsearch, Loki, Ndjson, Otlp, Splunk};
     use super::*;
+
+    #[test]
+    fn only_the_receivers_own_answer_is_a_delivery() {
+        use WireFormat::{Elasticsearch, Loki, Ndjson, Otlp, Splunk};
+        let page = "\n<!DOCTYPE html><title>Sign in</title>";
+        let foreign = [Ndjson, Otlp, Loki, Elasticsearch, Splunk].map(|format| (format, 200, page));
+        let others = [
+            (Splunk, 200, ""),
+            (Splunk, 200, r#"{"code":"UNAUTHORIZED"}"#),
+            (Splunk, 429, r#"{"code":27}"#),
+            (Otlp, 200, r#"{"login":"/sso"}"#),
+            (Loki, 200, "Sign in"),
+        ];
+        for (format, status, body) in foreign.into_iter().chain(others) {
+            assert!(
+                matches!(format.receipt(status, body), Receipt::Unavailable(_)),
+                "{format:?} {body}"
+            );
+        }
+    }
+
+    #[test]
+    fn each_chain_and_each_probe_is_filed_apart() {
+        let line =
+            br#"{"id":"1","time":"2027-01-01T00:00:00Z","stream":"replica-a","type":"start"}"#;
+        for (format, pointer) in [
+            (WireFormat::Loki, "/streams/0/stream/chain"),
+            (
+                WireFormat::Otlp,
+                "/resourceLogs/0/resource/attributes/1/value/stringValue",
+            ),
+        ] {
+            for (purpose, expected) in [
+                (Purpose::Delivery, "replica-a"),
+                (Purpose::Probe, "replica-a-probe"),
+            ] {
+                let request: Value = serde_json::from_slice(&format.encode(line, purpose)).unwrap();
+                assert_eq!(request.pointer(pointer).unwrap(), expected);
+            }
+        }
+    }
 
     #[test]
     fn each_answer_means_what_its_receiver_says() {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::coverage::{self, Interval};
 use super::findings::{Finding, FindingKind, Integrity};
 use super::ledger::fingerprint;
-use super::period::Period;
+
 use super::skipped::SkippedRanges;
 use super::stream::{BlindEvent, Stream};
 use crate::audit::record::Phase;
@@ -44,23 +44,30 @@ pub(super) fn stream(id: &str, stream: &Stream, has_keys: bool, integrity: &mut 
 }
 
 /// Adds a finding for each period in which no replica of a cluster gave a heartbeat.
-pub(super) fn heartbeats<'a>(streams: impl Iterator<Item = &'a Stream>, integrity: &mut Integrity) {
+/// `end` is that of the period, which lies no later than now. Returns whether the period begins or ends in silence.
+pub(super) fn heartbeats<'a>(
+    streams: impl Iterator<Item = &'a Stream>,
+    end: Option<Timestamp>,
+    is_pruned: bool,
+    integrity: &mut Integrity,
+) -> bool {
     let mut alive_by_cluster: BTreeMap<&str, Vec<Interval>> = BTreeMap::new();
     for stream in streams {
         alive_by_cluster
             .entry(&stream.cluster)
             .or_default()
-            .extend(stream.alive());
+            .extend(stream.alive(is_pruned, end));
     }
     // A sidecar does not know its cluster until the webhook has written a record.
     alive_by_cluster.retain(|cluster, alive| !cluster.is_empty() || !alive.is_empty());
     if alive_by_cluster.is_empty() {
         alive_by_cluster.insert("", Vec::new());
     }
-    let Period { since, until } = integrity.period;
+    let (since, mut has_silent_edge) = (integrity.period.since, false);
     for (cluster, mut alive) in alive_by_cluster {
-        alive.extend(since.into_iter().chain(until).map(|edge| (edge, edge)));
+        alive.extend(since.into_iter().chain(end).map(|edge| (edge, edge)));
         if !integrity.period.is_all_time() && alive.len() == 1 {
+            has_silent_edge = true;
             integrity.add(Finding::new(
                 FindingKind::Silent,
                 "",
@@ -73,10 +80,13 @@ pub(super) fn heartbeats<'a>(streams: impl Iterator<Item = &'a Stream>, integrit
             format!(" of {cluster}")
         };
         for period in coverage::silences(alive) {
+            has_silent_edge |= since.is_some_and(|since| period.0 <= since && since < period.1)
+                || end.is_some_and(|end| period.0 < end && end <= period.1);
             let message = format!("no replica{of_cluster} gave a heartbeat");
             integrity.add(Finding::new(FindingKind::Silent, "", message).during(period));
         }
     }
+    has_silent_edge
 }
 
 /// Begins a sentence about a range of records.
@@ -238,7 +248,7 @@ impl Checker<'_> {
             .unwrap_or(0);
         if last_signed < last {
             let records = records_are(first.max(last_signed + 1), last);
-            if self.stream.is_running() {
+            if self.stream.is_running() && self.stream.are_new_after(last_signed) {
                 self.report(
                     FindingKind::Running,
                     format!("{records} too new to be signed"),

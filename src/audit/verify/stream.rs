@@ -51,8 +51,10 @@ pub(crate) struct Stream {
     pub blind_events: Vec<BlindEvent>,
     pub witnessed_hashes: BTreeSet<WitnessedHash>,
     pub heartbeats: Vec<Heartbeat>,
-    /// Whether a signed checkpoint that is not yet overdue is in it, or names it.
-    pub is_recently_signed: bool,
+    /// The time of the latest signed checkpoint that is in it or names it, if the next one is not yet overdue.
+    pub recently_signed_at: Option<Timestamp>,
+    /// The last position of each minute's records.
+    last_by_minute: BTreeMap<i64, u64>,
     /// Whether a signed checkpoint says that it has ended.
     pub is_end_signed: bool,
     /// The position of the first record that the input is known to have held.
@@ -82,7 +84,12 @@ pub(crate) struct Stream {
 
 impl Stream {
     /// Widens the stream's period. The latest record decides which cluster the stream belongs to.
-    pub(crate) fn note_record(&mut self, time: Timestamp, cluster: &str) {
+    pub(crate) fn note_record(&mut self, seq: u64, time: Timestamp, cluster: &str) {
+        let last = self
+            .last_by_minute
+            .entry(time.as_second() / 60)
+            .or_default();
+        *last = seq.max(*last);
         let (from, to) = self.period.unwrap_or((time, time));
         self.period = Some((from.min(time), to.max(time)));
         if time >= to && self.cluster != cluster {
@@ -91,7 +98,17 @@ impl Stream {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.is_recently_signed && self.stop.is_none() && !self.is_end_signed
+        self.recently_signed_at.is_some() && self.stop.is_none() && !self.is_end_signed
+    }
+
+    /// Whether no record after this position claims to be much older than the last signature.
+    pub(crate) fn are_new_after(&self, seq: u64) -> bool {
+        let minute = self
+            .recently_signed_at
+            .map_or(i64::MAX, |time| time.as_second() / 60 - 1);
+        self.last_by_minute
+            .range(..minute)
+            .all(|(_, last)| *last <= seq)
     }
 
     /// Whether records could have been cut off its end without a trace.
@@ -143,7 +160,9 @@ impl Stream {
 
     /// Returns the periods in which this stream shows that the webhook was running. A sidecar's stream has none,
     /// because the sidecar can run while the webhook is down.
-    pub(crate) fn alive(&self) -> Vec<Interval> {
+    ///
+    /// In a journal that `is_pruned`, a quiet stream's start outlasts the checkpoints that followed it.
+    pub(crate) fn alive(&self, is_pruned: bool, end: Option<Timestamp>) -> Vec<Interval> {
         if self.is_sidecar {
             return Vec::new();
         }
@@ -154,7 +173,19 @@ impl Stream {
                 Some(first) => first.interval_seconds,
                 None => coverage::DEFAULT_INTERVAL_SECONDS,
             };
-            for time in [from, to] {
+            let first_beat = self
+                .heartbeats
+                .iter()
+                .map(|beat| beat.time)
+                .min()
+                .filter(|_| is_pruned)
+                .unwrap_or(Timestamp::MIN);
+            let still = end.filter(|end| self.is_running() && *end > to);
+            for time in [from, to]
+                .into_iter()
+                .chain(still)
+                .filter(|time| *time >= first_beat)
+            {
                 heartbeats.push(Heartbeat {
                     time,
                     interval_seconds,

@@ -464,3 +464,93 @@ fn a_period_has_only_the_blindness_that_reaches_into_it() {
         );
     }
 }
+
+#[test]
+fn signatures_cover_a_period_only_if_nothing_can_have_been_cut_or_added() {
+    let key = key();
+    let whole = running(&key).edit(101).lines;
+    let only = |is_kept: &dyn Fn(&Value) -> bool| {
+        whole
+            .iter()
+            .filter(|line| is_kept(line))
+            .cloned()
+            .collect::<Vec<_>>()
+    };
+    let long = (1..40).fold(Replica::start("a", 0, &key), |replica, tens| {
+        replica.checkpoint(tens * 10)
+    });
+    let restarted = [complete_run(&key), Replica::start("b", 20, &key).stop(30)].concat();
+    for (what, lines, since, now, expected) in [
+        ("a running stream", whole.clone(), None, 105, true),
+        (
+            "a running stream, in a period",
+            whole.clone(),
+            Some(20),
+            105,
+            true,
+        ),
+        ("a finished run", complete_run(&key), None, 999, true),
+        (
+            "no checkpoints",
+            only(&|line| line["type"] != "checkpoint"),
+            None,
+            105,
+            false,
+        ),
+        (
+            "the second half cut off",
+            whole[..12].to_vec(),
+            None,
+            105,
+            false,
+        ),
+        (
+            "the later runs cut off",
+            complete_run(&key),
+            Some(1),
+            105,
+            false,
+        ),
+        ("a run cut out", restarted, None, 999, false),
+        (
+            "the first edits cut off",
+            only(&|line| line["seq"].as_u64() > Some(if line["stream"] == "a" { 4 } else { 1 })),
+            None,
+            105,
+            false,
+        ),
+        ("a backdated edit", long.edit(5).lines, None, 395, false),
+        (
+            "a period that begins before the records",
+            whole.clone(),
+            Some(-500),
+            105,
+            false,
+        ),
+    ] {
+        let time = |second| Timestamp::from_second(second).unwrap();
+        let mut verifier = Verifier::new(vec![key.public()], false).at(time(now));
+        verifier.keep_to(
+            super::Period {
+                since: since.map(time),
+                until: None,
+            },
+            super::Period::default(),
+        );
+        for line in lines {
+            verifier.add(line.as_object().unwrap().clone());
+        }
+        let integrity = verifier.finish();
+        assert_eq!(
+            integrity.is_covered,
+            Some(expected),
+            "{what}: {:?}",
+            integrity.findings
+        );
+        assert_eq!(
+            integrity.verdict == IntegrityVerdict::Complete,
+            expected,
+            "{what}"
+        );
+    }
+}

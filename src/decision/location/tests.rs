@@ -345,7 +345,13 @@ fn show_repository_tells_a_caller_who_may_read_nothing() {
     ];
     let scene = || hiding(everything, generated("eu", &["@git/apps/** @artifact/"]));
     let headline = "Deployment shop/web is managed by a GitOps manager that is not visible to you";
-    assert_eq!(scene().warnings(), [format!("{headline}.")]);
+    assert_eq!(
+        scene().warnings(),
+        [
+            &format!("{headline}; the next reconcile will undo this edit."),
+            "Put it in Git, in a checkout: handsoff backport deployment/web -n shop --repo ."
+        ]
+    );
     assert_eq!(
         scene().under("message: {showRepository: true}").warnings(),
         [

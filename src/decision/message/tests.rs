@@ -35,7 +35,10 @@ fn a_hidden_manager_is_named_only_as_far_as_the_object_names_it() {
     };
     assert_eq!(
         hidden().warnings(),
-        ["Deployment shop/web is managed by a GitOps manager that is not visible to you."]
+        [
+            "Deployment shop/web is managed by a GitOps manager that is not visible to you; self-heal will undo this edit.",
+            "Put it in Git, in a checkout: handsoff backport deployment/web -n shop --repo ."
+        ]
     );
     let tracked = json!({"metadata": {"annotations": {"argocd.argoproj.io/tracking-id": "shop:apps/Deployment:shop/web"}}});
     let heard = hidden()
@@ -43,8 +46,8 @@ fn a_hidden_manager_is_named_only_as_far_as_the_object_names_it() {
         .hear()
         .unwrap();
     assert_eq!(
-        heard.warnings,
-        ["Deployment shop/web is managed by Argo CD Application shop."]
+        heard.warnings[0],
+        "Deployment shop/web is managed by Argo CD Application shop; self-heal will undo this edit."
     );
     assert_eq!(
         (heard.record.action, heard.record.manager.unwrap().namespace),

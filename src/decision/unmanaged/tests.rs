@@ -53,7 +53,7 @@ fn only_peoples_edits_in_the_rules_namespaces_get_its_verdict() {
         (scaled().asked(&operator), ""),
         (
             scaled().asked(&json!({"operation": "DELETE", "object": null})),
-            "",
+            "audit unmanaged",
         ),
         (scaled().manager(&json!({"status": null})), "warn unmanaged"),
         (edit(&restart), ""),

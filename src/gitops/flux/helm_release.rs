@@ -69,6 +69,14 @@ impl ManagerKind for HelmRelease {
             repositories: Vec::new(),
         };
         profile.chart_values = chart_values(object).map(Box::new);
+        let status = object.get("status");
+        let latest = status.get("history").items().next();
+        profile.helm_release = latest.map(|release| {
+            Box::new((
+                status.get("storageNamespace").to_text(),
+                release.get("name").to_text(),
+            ))
+        });
         (super::members(object, settings), profile)
     }
 

@@ -60,7 +60,8 @@ pub(super) fn tree(answer: &Answer, edit: &WhatIf, cache: &Cache) -> Tree {
         children.push(Tree::leaf(format!("change it in {place}")));
     }
     let mut outcome = what_if(edit);
-    if is_unlisted && !answer.direct.gaps.is_empty() && !edit.unguardable {
+    if is_unlisted && !answer.direct.gaps.is_empty() && !edit.unguardable && edit.answered.is_none()
+    {
         outcome +=
             " by this evidence, but the webhook may know a manager that lists it, and deny it";
     }
@@ -108,7 +109,12 @@ fn what_if(edit: &WhatIf) -> String {
     if edit.unguardable {
         return "unguardable: the API server never asks a webhook about this kind".into();
     }
-    let outcome = if let Some(action) = edit.action
+    let outcome = if let Some(action) = edit.answered {
+        format!(
+            "{}, as the webhook has answered to a dry run",
+            outcome_text(action)
+        )
+    } else if let Some(action) = edit.action
         && let Some(mode) = edit.mode
     {
         format!("{} in {} mode", outcome_text(action), word(mode))

@@ -132,7 +132,10 @@ fn entries_that_can_match_are_not_reported() {
     let built_in = include_str!("../operations.yaml");
     let rows: Vec<serde_json::Value> = serde_saphyr::from_str(built_in).unwrap();
     let rows = rows.iter().map(|row| {
-        let kinds = row.get("kinds").cloned().unwrap_or(serde_json::json!([]));
+        let kinds = row
+            .get("kinds")
+            .cloned()
+            .unwrap_or(serde_json::json!(["*"]));
         serde_json::json!({"kinds": kinds, "paths": row["paths"]})
     });
     let operations = serde_json::json!({"operations": rows.collect::<Vec<_>>()});

@@ -54,6 +54,13 @@ fn paths_in(configuration: Node<'_>) -> Vec<String> {
     configuration.get("webhooks").items().map(path).collect()
 }
 
+/// A replica that is starting gives the path that it finds no grace, since that one is the likeliest to be known.
+pub(super) fn follow(callers: &Callers, health: &Health, configuration: Node<'_>) {
+    if !health.awaited().iter().any(|name| name == COMPONENT) {
+        callers.register(&paths_in(configuration), Instant::now());
+    }
+}
+
 fn made_at(path: &str) -> Option<Timestamp> {
     let (second, _) = path.strip_prefix(SECRET_PREFIX)?.split_once('-')?;
     Timestamp::from_second(second.parse().ok()?).ok()
@@ -132,12 +139,10 @@ impl SecretPath {
                 || made_at(path)
                     .is_none_or(|made| Timestamp::now().duration_since(made).abs() > LIFETIME)
         };
-        // A replica that is starting gives the path that it finds no grace, since that one is the likeliest to be known.
-        if !is_ours || !self.health.awaited().iter().any(|name| name == COMPONENT) {
+        follow(&self.callers, &self.health, configuration);
+        if !is_ours {
             self.callers
                 .register(&paths_in(configuration), Instant::now());
-        }
-        if !is_ours {
             return Ok(self.exposed(format!("give the webhook configuration the annotation {ANNOTATION}=true, or use --client-ca")));
         }
         if own.iter().any(|path| path == FIXED_PATH) && self.has_older_replica().await? {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, mpsc};
 
-use super::secret_path::is_guard;
+use super::secret_path::{self, is_guard};
 use crate::audit::journal::Journal;
 use crate::audit::record::{Body, Phase};
 use crate::cluster::installation::webhook_configurations;
@@ -128,6 +128,7 @@ impl WebhookConfigWatcher {
     }
 
     fn read(&self, configuration: Node<'_>) -> SeenConfiguration {
+        secret_path::follow(&self.callers, &self.health, configuration);
         let mut webhooks: Vec<_> = configuration
             .get("webhooks")
             .items()

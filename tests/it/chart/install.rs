@@ -6,7 +6,7 @@ use crate::fixtures::{HAND_EDIT, await_denial, install_chart, with_one_member};
 use crate::testbed::argo::{Argo, deployment};
 use crate::testbed::guard::of_type;
 use crate::testbed::node::{CHART, Node, Pod};
-use crate::testbed::plane::{ADMIN, DEV, Plane};
+use crate::testbed::plane::{ADMIN, DEV, Plane, TENANT};
 use crate::testbed::sandbox::{eventually, free_port, until};
 use crate::testbed::sinks::Collector;
 
@@ -23,6 +23,7 @@ fn helm_installs_upgrades_and_uninstalls_a_working_guard() {
     repeated_denials_leave_one_event_per_replica(&plane);
     status_reports_both_replicas(&plane, &pods);
     why_finds_the_installed_policy_despite_a_decoy(&plane);
+    why_asks_the_webhook_what_a_tenant_cannot_see(&plane);
     the_service_account_has_only_the_rights_it_needs(&plane, &pods);
     an_upgrade_switches_to_warn_mode(&plane, &pods);
     an_upgrade_changes_the_actors(&plane);
@@ -34,16 +35,15 @@ fn helm_installs_upgrades_and_uninstalls_a_working_guard() {
 }
 
 fn install_with_keys_and_a_sink(plane: &Plane, collector: &Collector) {
-    let url = collector
-        .url()
-        .replace("=headers", "=/etc/handsoff/sinks/headers");
+    let url = collector.url();
+    plane.sandbox.write("collector", &url);
     let keys = "handsoff audit keygen --out audit.key \
         && handsoff audit keygen --seal --out seal.keys && kubectl create ns handsoff";
     plane.ok(
         ADMIN,
         &format!(
             "{keys} && kubectl -n handsoff create secret generic keys \
-             --from-file audit.key,seal.keys,headers"
+             --from-file audit.key,seal.keys,collector"
         ),
     );
     let secret = json!({"secretName": "keys"});
@@ -51,7 +51,7 @@ fn install_with_keys_and_a_sink(plane: &Plane, collector: &Collector) {
         "signingKey": secret,
         "sealKeys": secret,
         "sinkSecretName": "keys",
-        "sinks": [{"url": url}],
+        "sinks": [{"urlFile": "collector"}],
     });
     install_chart(
         plane,
@@ -119,6 +119,19 @@ fn why_finds_the_installed_policy_despite_a_decoy(plane: &Plane) {
             .contains("denied in deny mode (reason"),
         "it found the installed policy"
     );
+}
+
+fn why_asks_the_webhook_what_a_tenant_cannot_see(plane: &Plane) {
+    plane.ok(
+        ADMIN,
+        "kubectl -n shop create rolebinding why --clusterrole edit --group tenants",
+    );
+    until("the tenant hears the webhook's answer", || {
+        plane
+            .sh(TENANT, "handsoff why cm/settings -n shop")
+            .stdout
+            .contains("would be denied, as the webhook has answered")
+    });
 }
 
 fn the_service_account_has_only_the_rights_it_needs(plane: &Plane, pods: &[Pod<'_>]) {
@@ -276,7 +289,9 @@ fn argo_cd_installs_the_chart_stays_synced_and_goes_on_when_every_replica_is_dea
     plane.add_operator("default", "operator");
     deploy_an_app_and_the_chart(&plane, &argo);
     let pods = Node::start(&plane).run::<2>();
+    argo.await_synced("handsoff");
     the_chart_is_guarded_and_stays_synced(&plane, &argo);
+    a_change_of_the_policy_names_its_author(&plane, &argo, &pods);
     drop(pods);
     only_people_are_blocked_while_no_replica_runs(&plane, &argo);
 
@@ -295,11 +310,13 @@ fn deploy_an_app_and_the_chart(plane: &Plane, argo: &Argo<'_>) {
         "webhook": {"failurePolicy": "Fail"},
         "service": {"port": free_port()},
     });
-    argo.deploy(
+    let application = argo.application(
         "handsoff",
         "handsoff",
         &json!({"source": {"helm": {"valuesObject": values}}}),
     );
+    plane.ok(ADMIN, "kubectl create ns handsoff");
+    plane.apply(ADMIN, &application.to_string());
 }
 
 fn the_chart_is_guarded_and_stays_synced(plane: &Plane, argo: &Argo<'_>) {
@@ -307,13 +324,21 @@ fn the_chart_is_guarded_and_stays_synced(plane: &Plane, argo: &Argo<'_>) {
         plane
             .sh(
                 DEV,
-                "kubectl -n handsoff scale deploy/handsoff --replicas 0 --dry-run=server",
+                "kubectl -n handsoff scale statefulset/handsoff --replicas 0 --dry-run=server",
             )
             .stderr
             .contains("denied")
     });
     until("the status is posted", || {
         plane.sh(DEV, "handsoff status").code == 0
+    });
+    until("the path is secret", || {
+        plane
+            .field(
+                "validatingwebhookconfiguration handsoff",
+                ".webhooks[0].clientConfig.service.path",
+            )
+            .starts_with("/validate/")
     });
     let synced_at = || {
         plane.field(
@@ -325,8 +350,32 @@ fn the_chart_is_guarded_and_stays_synced(plane: &Plane, argo: &Argo<'_>) {
     argo.refresh("handsoff");
     assert!(
         before.starts_with("Synced") && synced_at() == before,
-        "the CA and caBundle are no drift"
+        "the keys, caBundle and the path are no drift"
     );
+}
+
+fn a_change_of_the_policy_names_its_author(plane: &Plane, argo: &Argo<'_>, pods: &[Pod<'_>]) {
+    for mode in ["off", "deny"] {
+        let patch =
+            json!({"spec": {"source": {"helm": {"valuesObject": {"policy": {"mode": mode}}}}}});
+        plane.ok(
+            ADMIN,
+            &format!("kubectl -n argocd patch application/handsoff --type merge -p '{patch}'"),
+        );
+        until("a replica names who wrote the policy", || {
+            let records = pods.iter().flat_map(|pod| of_type(pod.stream(), "policy"));
+            records.into_iter().any(|record| {
+                record["mode"] == mode
+                    && record["by"] == "system:serviceaccount:argocd:argocd-application-controller"
+            })
+        });
+        argo.await_synced("handsoff");
+    }
+    let verified = plane.sh(
+        DEV,
+        &format!("handsoff audit verify {}-audit.out", pods[0].name),
+    );
+    assert!(verified.stdout.contains("the mode is off"), "{verified:?}");
 }
 
 fn only_people_are_blocked_while_no_replica_runs(plane: &Plane, argo: &Argo<'_>) {
@@ -353,7 +402,7 @@ fn only_people_are_blocked_while_no_replica_runs(plane: &Plane, argo: &Argo<'_>)
     );
     plane.ok(
         DEV,
-        "kubectl -n handsoff rollout restart deploy/handsoff && kubectl auth can-i get pods",
+        "kubectl -n handsoff rollout restart statefulset/handsoff && kubectl auth can-i get pods",
     );
 }
 

@@ -13,12 +13,12 @@ use crate::testbed::node::CHART;
 use crate::testbed::plane::{ADMIN, DEV, Plane, TENANT};
 use crate::testbed::sandbox::{SetOnDrop, eventually, until};
 
-/// The commit of the oldest release that can be upgraded.
-const RELEASE: &str = "d1cdbdd";
+/// The commit of the last release.
+const RELEASE: &str = "9387476";
 const REPLICAS: &str = "pods -n handsoff -l app.kubernetes.io/name=handsoff";
 
 /// Installs or upgrades, in deny mode and failing closed unless `values` says otherwise.
-fn helm(plane: &Plane, chart: &str, values: &Value, flags: &str) {
+fn helm(plane: &Plane, chart: &str, values: &Value, flags: &str) -> String {
     let base = json!({
         "image": {"repository": IMAGE, "pullPolicy": "Never"},
         "policy": {"mode": "deny"},
@@ -29,7 +29,7 @@ fn helm(plane: &Plane, chart: &str, values: &Value, flags: &str) {
     );
     plane
         .pipe(ADMIN, &command, &patched(base, values).to_string())
-        .ok();
+        .ok()
 }
 
 /// Waits until exactly `count` Pods are left, and all are ready.
@@ -109,33 +109,14 @@ fn upgrades_fail_no_call_and_the_history_outlives_the_pods() {
             ADMIN,
             &format!("kubectl apply --server-side --force-conflicts -f {CHART}/crds"),
         );
-        under_load(plane, || {
-            helm(plane, CHART, &json!({}), "--wait");
-            await_pods(plane, 2);
-        });
-        await_status(
-            plane,
-            &[
-                "is up: 2 of 2",
-                "reaches a replica",
-                "the history ends with the Pods",
-            ],
-        );
+        under_load(plane, || the_upgrade_waits_for_its_volumes(node));
         only_readers_get_at_the_journals(node);
+        only_the_api_server_is_believed(plane);
         the_controller_pauses_and_resumes(plane);
 
-        let persistent = json!({"audit": {"capMiB": 16, "persistence": {"enabled": true}}});
-        under_load(plane, || {
-            persistence_waits_for_its_volumes(node, &persistent);
-        });
         let answered: BTreeSet<_> = (0..30).map(|_| denied_edit(plane)).collect();
         under_load(plane, || {
-            helm(
-                plane,
-                CHART,
-                &patched(persistent.clone(), &json!({"audit": {"capMiB": 512}})),
-                "",
-            );
+            helm(plane, CHART, &json!({"audit": {"capMiB": 512}}), "");
             plane.ok(
                 ADMIN,
                 "kubectl -n handsoff rollout status statefulset/handsoff",
@@ -143,10 +124,21 @@ fn upgrades_fail_no_call_and_the_history_outlives_the_pods() {
             await_pods(plane, 2);
         });
         assert!(history(plane, TENANT).is_superset(&answered));
-        let integrity = plane.sh(TENANT, "handsoff audit verify -o json").json();
+        let status = await_status(plane, &["is up: 2 of 2", "BEGIN PUBLIC KEY"]);
+        plane.sandbox.write("kept.pub", &status);
+        for (flags, is_installations) in [("", true), ("--key kept.pub", false)] {
+            let verified = plane.ok(TENANT, &format!("handsoff audit verify {flags}"));
+            assert!(
+                verified.starts_with("Complete")
+                    && verified.contains("installation's own") == is_installations,
+                "{verified}"
+            );
+        }
         assert!(
-            integrity["verdict"] == "intact" && integrity["lost"] == 0,
-            "{integrity:#}"
+            plane
+                .sh(TENANT, "handsoff audit log --since 90d")
+                .stderr
+                .contains("the records begin at")
         );
 
         plane.ok(ADMIN, "helm uninstall handsoff -n handsoff --wait");
@@ -202,17 +194,100 @@ fn only_readers_get_at_the_journals(node: &RealNode) {
     assert_eq!([get("8081/segments"), get("8080/segments")], [None, None]);
 }
 
-fn persistence_waits_for_its_volumes(node: &RealNode, values: &Value) {
+fn the_upgrade_waits_for_its_volumes(node: &RealNode) {
     let plane = &node.plane;
-    helm(plane, CHART, values, "");
-    await_status(plane, &["is degraded", "0 ready, of 2 replicas wanted"]);
+    let notes = helm(plane, CHART, &json!({}), "");
+    assert!(
+        notes.contains("no default StorageClass")
+            && notes.contains("audit.persistence.enabled=false"),
+        "{notes}"
+    );
+    await_status(
+        plane,
+        &[
+            "is degraded",
+            "0 ready, of 2 replicas wanted",
+            "no default StorageClass",
+        ],
+    );
     for name in ["first", "second"] {
-        node.add_volume(name, "1Gi", "21m");
+        node.add_volume(name, "1Gi", "321m");
     }
     // The third Pod is the one that took the old Deployment's place.
     await_pods(plane, 3);
-    let status = await_status(plane, &["is up: 2 of 2"]);
+    let status = await_status(
+        plane,
+        &[
+            "is up: 2 of 2",
+            "reaches a replica",
+            "only the API server is believed",
+        ],
+    );
     assert!(!status.contains("history"), "{status}");
+}
+
+/// The node's address is on the Pods' network.
+fn only_the_api_server_is_believed(plane: &Plane) {
+    let object = |colour| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings", "namespace": "shop"}, "data": {"colour": colour}});
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+        "uid": "1", "kind": {"group": "", "version": "v1", "kind": "ConfigMap"}, "resource": {"group": "", "version": "v1", "resource": "configmaps"},
+        "name": "settings", "namespace": "shop", "operation": "UPDATE", "userInfo": {"username": "forged", "groups": ["system:masters"]},
+        "object": object("red"), "oldObject": object("blue"),
+    }});
+    plane.sandbox.write("review.json", &review.to_string());
+    let address = plane.field("pod/handsoff-0 -n handsoff", ".status.podIP");
+    let forward = "kubectl -n handsoff port-forward pod/handsoff-0 18443:8443";
+    let _forward = plane.sandbox.spawn(
+        "port-forward",
+        plane
+            .sandbox
+            .shell(&format!("exec {forward}"))
+            .env("KUBECONFIG", plane.kubeconfig(TENANT)),
+    );
+    let post = |url: &str| {
+        plane.sh(TENANT, &format!("curl -sk --noproxy '*' -H 'content-type: application/json' -d @review.json https://{url}")).stdout
+    };
+    for host in [&format!("{address}:8443"), "127.0.0.1:18443"] {
+        for path in ["/validate", "/", "/validate/1-guess"] {
+            // The path of the older version has a few seconds of grace, in which this would be believed.
+            until("the path is refused", || {
+                plane
+                    .sh(
+                        TENANT,
+                        &format!("curl -sk --noproxy '*' -d '' https://{host}{path}"),
+                    )
+                    .stdout
+                    .starts_with("only the API server")
+            });
+            assert_eq!(
+                post(&format!("{host}{path}")),
+                "only the API server may send reviews\n"
+            );
+        }
+    }
+    assert!(!plane.ok(TENANT, "handsoff audit log").contains("forged"));
+    let admin = |path| {
+        plane
+            .client
+            .get(&format!("http://{address}:8080/{path}"))
+            .unwrap()
+    };
+    assert!(admin("metrics").contains(r#"handsoff_refused_requests_total{code="403"}"#));
+
+    plane.sh(
+        DEV,
+        "kubectl -n shop label cm/settings by=flux --field-manager kustomize-controller",
+    );
+    await_status(plane, &["writes as the GitOps controller"]);
+    for pod in plane.field(REPLICAS, ".items[*].status.podIP").split(' ') {
+        assert!(
+            !plane
+                .client
+                .get(&format!("http://{pod}:8080/status"))
+                .unwrap_or_default()
+                .contains(DEV)
+        );
+    }
 }
 
 /// GKE admits a Pod of a system priority class only into a namespace with a quota for that class.
@@ -240,7 +315,7 @@ fn the_settings_for_other_platforms_work_and_the_status_tells_the_truth() {
             "podSecurityContext": {"runAsUser": id, "runAsGroup": 0, "fsGroup": id},
             "extraEnv": [{"name": "HANDSOFF_FLUSH_TIMEOUT", "value": "1s"}],
             "webhook": {"failurePolicy": "Ignore", "timeoutSeconds": 3, "shutdownDelay": "1s"},
-            "audit": {"sinks": [{"url": "htps://logs.example.com"}], "signingKey": {"secretName": "missing"}},
+            "audit": {"sinks": [{"url": "htps://logs.example.com"}], "signingKey": {"secretName": "missing"}, "persistence": {"enabled": false}},
         });
         helm(plane, CHART, &values, "--wait");
         await_status(
@@ -262,7 +337,10 @@ fn the_settings_for_other_platforms_work_and_the_status_tells_the_truth() {
         let blind = plane.ok(DEV, "handsoff audit log --all-types -o json");
         assert!(blind.contains(r#""subject":"reachability""#), "{blind}");
 
-        let values = patched(values, &json!({"hostNetwork": true, "audit": null}));
+        let values = patched(
+            values,
+            &json!({"hostNetwork": true, "audit": {"sinks": null, "signingKey": null}}),
+        );
         helm(plane, CHART, &values, "--wait");
         await_status(plane, &["is up: 1 of 1", "reaches a replica"]);
         assert!(history(plane, DEV).is_empty());

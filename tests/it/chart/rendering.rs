@@ -19,7 +19,7 @@ fn helm_3_and_4_render_the_same_bytes_and_refuse_typos() {
     };
     let helm_3 = format!("{}/helm", std::env::var("HANDSOFF_HELM_3").unwrap());
     let everything = "--set networkPolicy.enabled=true,monitoring.serviceMonitor.enabled=true,\
-        monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true";
+        monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,networkPolicy.adminFrom[0].podSelector.matchLabels.app=prometheus";
     for flags in [
         "",
         everything,
@@ -45,7 +45,38 @@ fn helm_3_and_4_render_the_same_bytes_and_refuse_typos() {
         )
         .fails(1, "without networkPolicy.enabled");
     }
+    for (list, url, is_refused) in [
+        ("sinks", "postgres://audit:CANARY@db/audit", true),
+        ("sinks", "postgres://audit@db/audit?password=CANARY", true),
+        ("sinks", "https://CANARY@logs.example.com", true),
+        ("sinks", "https://logs.example.com/in?api_key=CANARY", true),
+        ("notify", "https://hooks.example.com/T0/CANARY", true),
+        ("notify", "http://relay:8080/hook#format=json", false),
+        (
+            "sinks",
+            "postgres://audit@db:5432/audit?sslmode=verify-full&sslkey=/etc/handsoff/sinks/key",
+            false,
+        ),
+        (
+            "sinks",
+            "https://es:9200/handsoff/_bulk#format=elasticsearch",
+            false,
+        ),
+    ] {
+        let output = render("helm", &format!("--set-string 'audit.{list}[0].url={url}'"));
+        assert!(
+            output.stderr.contains("holds a password") == is_refused
+                && !output.stderr.contains("CANARY"),
+            "{url} {output:?}"
+        );
+    }
+    assert!(
+        render("helm", "--set networkPolicy.enabled=true")
+            .ok()
+            .contains("from:\n        - podSelector: {}")
+    );
     for typo in [
+        "policy.rules[0].mode=off,policy.rules[0].namespaces=null",
         "replicas=3",
         "policy.mdoe=deny",
         "policy.mode=block",
@@ -74,7 +105,7 @@ fn the_chart_adapts_to_openshift_and_aks_and_to_a_long_shutdown_delay() {
             .find(|object| object["kind"] == kind && object["metadata"]["name"] == "handsoff")
             .unwrap()
     };
-    let pod = |flags| render("Deployment", flags)["spec"]["template"]["spec"].take();
+    let pod = |flags| render("StatefulSet", flags)["spec"]["template"]["spec"].take();
     assert_eq!(pod("")["securityContext"]["runAsUser"], 65532);
     assert_eq!(
         pod("--api-versions security.openshift.io/v1")["securityContext"],

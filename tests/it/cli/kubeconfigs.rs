@@ -118,7 +118,7 @@ fn the_oidc_provider_works(plane: &Plane) {
 fn a_credential_plugin_runs_once(plane: &Plane) {
     let version = "client.authentication.k8s.io/v1";
     let exec = json!({"apiVersion": version, "command": "sh", "args": ["plugin"], "interactiveMode": "Never"});
-    let environment = with_user(plane, json!({"exec": exec}));
+    let environment = with_user(plane, json!({"exec": exec, "token": ""}));
     let [certificate, key] = ["v1.crt", "v1.key"].map(|name| plane.sandbox.read(name));
     for status in [
         json!({"token": plane.token(DEV), "expirationTimestamp": "2100-01-01T00:00:00Z"}),

@@ -8,6 +8,7 @@ use crate::decision::table::check;
 use crate::fixtures::{patched, workload};
 use crate::testbed::flux::{Flux, config_map, kustomization, release_from_git};
 use crate::testbed::guard::Guard;
+use crate::testbed::plane::DEV;
 use crate::testbed::plane::{Plane, open_crd};
 
 const WITH_DRIFT_CORRECTION: &str = r#"
@@ -83,6 +84,17 @@ fn a_helm_release_is_never_hindered_and_does_what_was_forecast() {
         "dev | deny managed | kubectl -n shop label cm/settings a=b => apps/root (main)
          dev | audit not-in-git | kubectl label crd/widgets.example.com a=b",
     );
+    let statuses = || {
+        plane.field(
+            "secrets -n flux-system -l owner=helm",
+            ".items[*].metadata.labels.status",
+        )
+    };
+    let before = statuses();
+    plane
+        .sh(DEV, "helm uninstall shop-web -n flux-system")
+        .fails(1, "Uninstalling this release deletes");
+    assert_eq!(statuses(), before);
 
     release(&json!({"driftDetection": {"mode": "enabled"}}));
     flux.await_ready(&web, "True");

@@ -54,7 +54,7 @@ fn locked_down_flux_installs_the_chart_and_goes_on_when_every_replica_is_dead() 
     plane
         .sh(
             DEV,
-            "kubectl -n handsoff scale deploy/handsoff --replicas 0",
+            "kubectl -n handsoff scale statefulset/handsoff --replicas 0",
         )
         .fails(1, "HelmRelease flux-system/handsoff");
 

@@ -169,7 +169,7 @@ fn splunk_keeps_the_events_before_an_invalid_one() {
 
 #[test]
 fn an_envelope_survives_an_agent_that_overwrites_time_and_stream() {
-    for (format, expected) in [("envelope", "intact"), ("ndjson", "tampered")] {
+    for (format, expected) in [("envelope", "not proven"), ("ndjson", "tampered")] {
         let sandbox: Sandbox = finished_journal(3);
         let mut sidecar = sandbox.start(
             "sidecar",

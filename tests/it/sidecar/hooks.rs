@@ -102,3 +102,34 @@ fn a_revoked_hook_and_a_dead_sink_cost_no_other_sink_a_record() {
     );
     assert!(!sandbox.read("sidecar.log").contains("CANARY"));
 }
+
+#[test]
+fn a_message_that_waits_for_its_hook_outlives_a_restart() {
+    let sandbox = Sandbox::new();
+    let journal = begin(&sandbox, 8 << 20);
+    let change = json!({"type": "policy", "digest": "b", "previous": "a", "mode": "off", "by": "dev@example.com"});
+    assert!(journal.append(serde_json::from_value(change).unwrap()));
+    let down = Receiver::start(|_, _| Some(StatusCode::BAD_GATEWAY.into_response()));
+    let up = Receiver::start(|_, _| None);
+    let start = |hook| {
+        sandbox.start(
+            "sidecar",
+            &format!(
+                "handsoff sidecar --audit-dir audit --notify {}#on=policy",
+                url(hook)
+            ),
+            &[],
+        )
+    };
+    let mut sidecar = start(&down);
+    until("it has failed", || {
+        sandbox.read("sidecar.log").contains("502")
+    });
+    assert!(sidecar.terminate().success());
+    let _sidecar = start(&up);
+    until("the message has arrived", || {
+        up.taken
+            .lock()
+            .contains("dev@example.com changed the policy, whose mode is now off")
+    });
+}

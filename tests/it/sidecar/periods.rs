@@ -46,7 +46,7 @@ fn a_closed_period_is_complete_and_costs_what_it_holds() {
     )
     .ok();
     assert!(
-        whole.starts_with("Intact") && whole.contains("unstopped"),
+        whole.starts_with("Incomplete") && whole.contains("blind") && !whole.contains("unstopped"),
         "{whole}"
     );
     assert!(sidecar.terminate().success());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::http::{HeaderMap, StatusCode};
@@ -203,4 +203,21 @@ fn a_dead_sink_loses_only_its_own_records_and_is_told_how_many_even_after_a_kill
         "{missing} {integrity:#}"
     );
     assert_eq!(integrity["verdict"], "intact", "{integrity:#}");
+}
+
+#[test]
+fn a_bad_backend_or_a_login_page_costs_no_record() {
+    type Answer = fn(usize) -> Option<Response>;
+    let answers: [Answer; 3] = [
+        |call| refuse_if(call % 2 == 0, StatusCode::BAD_REQUEST),
+        |call| refuse_if(call % 5 < 3, StatusCode::BAD_REQUEST),
+        |call| (call < 3).then(|| axum::response::Html("<html>Sign in</html>").into_response()),
+    ];
+    for answer in answers {
+        let (sandbox, calls) = (finished_journal(4), Arc::new(AtomicUsize::new(0)));
+        let receiver = Receiver::start(move |_, _| answer(calls.fetch_add(1, Ordering::Relaxed)));
+        let _sidecar = receiver.sidecar(&sandbox, "");
+        until("every record has arrived", || receiver.count() == 4);
+        assert!(!sandbox.read("sidecar.out").contains("skipped"));
+    }
 }

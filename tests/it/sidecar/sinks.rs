@@ -44,7 +44,9 @@ fn verified(plane: &Plane, source: &str) -> Value {
     plane
         .sh(
             DEV,
-            &format!("handsoff audit verify '{source}' --key audit.key.pub -o json"),
+            &format!(
+                "handsoff audit verify '{source}' --key audit.key.pub --allow-unsigned -o json"
+            ),
         )
         .json()
 }
@@ -325,7 +327,10 @@ fn a_mistyped_sink_or_a_missing_key_is_reported_and_stops_nothing_else() {
         "handsoff audit verify sidecar.out --key new.key.pub -o json",
     )
     .json();
-    assert_eq!(integrity["verdict"], "intact", "{integrity:#}");
+    assert_eq!(
+        integrity["verdict"], "complete",
+        "the later signatures cover the chain: {integrity:#}"
+    );
     let said = handsoff(&sandbox, "cat sidecar.* audit/*").ok();
     assert!(!said.contains("CANARY"));
 }

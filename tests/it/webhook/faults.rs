@@ -23,9 +23,9 @@ fn no_call_fails_while_certificates_rotate_and_replicas_are_replaced() {
     install_chart(
         &plane,
         &json!({
-            "policy": {"mode": "warn"},
-            "certificates": {"selfManaged": {"caLifetime": "24s", "leafLifetime": "9s"}},
-        }),
+                   "policy": {"mode": "warn"}, "audit": {"persistence": {"enabled": false}},
+        "certificates": {"selfManaged": {"caLifetime": "24s", "leafLifetime": "9s"}},
+               }),
     );
     let mut node = Node::start(&plane);
     let [first, second] = node.run();

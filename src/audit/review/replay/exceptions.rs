@@ -93,6 +93,7 @@ pub(crate) fn precedes_exceptions(reason: Reason) -> bool {
         | Reason::OptedOut
         | Reason::Suspended
         | Reason::Managed
+        | Reason::LikelyOperation
         | Reason::Exempt
         | Reason::Automation
         | Reason::Unlocked
