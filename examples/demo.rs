@@ -162,22 +162,28 @@ fn edit_a_flux_object(plane: &Plane) {
 }
 
 fn change_it_in_git(plane: &Plane, argo: &Argo<'_>) {
-    say("4. The denied edit becomes a commit, which Argo CD syncs: its own writes pass");
+    say(
+        "4. A denial's `to commit it` line pushes a branch. Once that is merged, Argo CD syncs it: its own writes pass",
+    );
+    plane.ok(DEV, "git config --global user.name dev && git config --global user.email dev@example.com && git clone -q platform.git work");
+    let patch = r#"'{"spec":{"replicas":3}}'"#;
+    let command = format!("handsoff edit deployment/web -n shop -p {patch} --pr");
+    show(
+        plane,
+        "kubectl scale deploy/web --replicas 3 -n shop",
+        &command,
+    );
+    show(
+        plane,
+        &format!("cd work && {command} --yes"),
+        "Pushed the branch",
+    );
     plane.ok(
         DEV,
-        "git config --global user.name dev && git config --global user.email dev@example.com",
-    );
-    show(
-        plane,
-        "kubectl set env deploy/web DEBUG=1 -n shop --dry-run=server -o yaml \\\n  | handsoff backport -f - --repo platform.git --commit",
-        "Committed 1 file",
+        "cd platform.git && git merge -q $(git branch --list 'handsoff/*')",
     );
     argo.push("shop", &[]);
-    show(
-        plane,
-        "kubectl set env deploy/web --list -n shop",
-        "DEBUG=1",
-    );
+    show(plane, "kubectl get deploy/web -n shop", "0/3");
 }
 
 fn explain_with_why(plane: &Plane) {

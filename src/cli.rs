@@ -5,7 +5,9 @@ mod audit;
 mod backport;
 mod controller;
 mod daemon;
+mod delivery;
 mod drift;
+mod edit;
 mod flags;
 mod handover;
 mod lock;
@@ -48,6 +50,7 @@ enum Command {
     Why(why::Flags),
     Scan(scan::Flags),
     Drift(drift::Flags),
+    Edit(edit::Flags),
     Backport(backport::Flags),
     Revert(revert::Flags),
     Unlock(unlock::Flags),
@@ -88,6 +91,7 @@ impl Command {
             Self::Why(flags) => runtime.block_on(why::run(flags, connector)),
             Self::Scan(flags) => runtime.block_on(scan::run(flags, connector)),
             Self::Drift(flags) => drift::run(&flags, connector),
+            Self::Edit(flags) => edit::run(&flags, connector),
             Self::Backport(flags) => backport::run(&flags, connector),
             Self::Revert(flags) => revert::run(&flags, connector),
             Self::Unlock(flags) => runtime.block_on(unlock::run(flags, connector)),

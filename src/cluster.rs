@@ -308,6 +308,27 @@ impl Cluster {
             .await
     }
 
+    /// Returns what a patch would make of the object. A field that the kind does not have is an error.
+    pub(crate) async fn try_out(
+        &self,
+        api: &ApiKind,
+        object: &ObjectRef,
+        patch: &Patch<Value>,
+    ) -> Result<Document<'static>, ApiError> {
+        let parameters = PatchParams {
+            field_manager: Some(HANDSOFF.into()),
+            dry_run: true,
+            ..PatchParams::default()
+        }
+        .validation_strict();
+        self.fetch(collection(api, &object.namespace).patch(
+            &path_segment(&object.name)?,
+            &parameters,
+            patch,
+        ))
+        .await
+    }
+
     /// Tries a patch without storing it, and returns the warnings that it got.
     pub(crate) async fn dry_run_patch(
         &self,

@@ -1,4 +1,4 @@
-//! The way back to Git: `drift`, `revert` and `backport`.
+//! The way back to Git: `drift`, `revert`, `backport` and `edit`.
 //!
 //! All of them ask [`compare`], which holds three versions of an object against each other: what the manager last applied,
 //! what is live, and what it would apply next.

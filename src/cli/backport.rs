@@ -4,25 +4,24 @@ use std::path::PathBuf;
 
 use anstream::eprintln;
 use anyhow::{Context, ensure};
-use serde_json::json;
 
 use super::Exit;
+use super::delivery::{Delivered, Delivery, Destination};
 use super::flags::{Format, SurveyFlags};
 use crate::cluster::Connector;
 use crate::cluster::own_resources::OwnResources;
-use crate::git::checkout::FileChange;
 use crate::git::commands::backport::Backport;
 use crate::git::commands::survey::Survey;
-use crate::git::compare::text;
 use crate::incident::changes::{Incident, has_ticket};
 use crate::incident::commands::gathering::{Gathered, incident_among};
-use crate::text::{count, credentials, output, printable};
+use crate::text::output;
 
 /// Write hand edits into a Git checkout, and prove by rendering that they come out right
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   handsoff backport deploy/web -n shop --repo . --commit --ticket INC-123
   handsoff backport -n shop --ticket INC-123 --repo . --dry-run
+  handsoff backport -A --pr --yes
   kubectl set env deploy/web DEBUG=1 -n shop --dry-run=server -o yaml | handsoff backport -f - --repo .")]
 pub(crate) struct Flags {
     /// The objects whose edits to write [default: those of --ticket, or else all in the namespace]
@@ -38,7 +37,7 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "TICKET")]
     ticket: Option<String>,
     /// The checkout
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, default_value = ".", value_name = "DIR")]
     repo: PathBuf,
     /// Show the diff, and change nothing
     #[arg(long, conflicts_with = "commit")]
@@ -46,6 +45,12 @@ pub(crate) struct Flags {
     /// Commit the change. It is never pushed
     #[arg(long)]
     commit: bool,
+    /// Push a new branch and open a pull request, and leave the checkout as it is. Without objects or --ticket, each object gets its own
+    #[arg(long, conflicts_with = "commit")]
+    pr: bool,
+    /// Push without asking
+    #[arg(short, long, requires = "pr")]
+    yes: bool,
     /// Only the fields that begin so, as `drift` prints them. A field's full name also lets through a value that only looks like a credential
     #[arg(long, value_name = "FIELD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     field: Vec<String>,
@@ -140,86 +145,53 @@ fn gather(flags: &Flags, survey: &mut Survey<'_>) -> anyhow::Result<Backport> {
     Ok(backport)
 }
 
-/// Returns the commit, if it made one.
-fn write(
-    flags: &Flags,
-    survey: &Survey<'_>,
-    backport: &Backport,
-    changes: &[FileChange],
-) -> anyhow::Result<Option<String>> {
-    let checkout = survey
-        .repositories
-        .checkout
-        .as_ref()
-        .context("--repo is needed")?;
-    let files = count(changes.len(), "file");
-    if changes.is_empty()
-        && survey.coverage.is_complete()
-        && !backport.has_left_edits
-        && flags.field.is_empty()
-    {
-        eprintln!("Nothing to write: the checkout has every edit.");
-    } else if changes.is_empty() {
-        eprintln!("Nothing to write, of what was chosen and could be compared.");
-    } else if flags.dry_run {
-        eprintln!("Rendered and proven. {files} would change.");
-    } else if flags.commit {
-        let commit = checkout.commit(changes, &backport.commit_message(flags.ticket.as_deref()))?;
-        eprintln!("Rendered and proven. Committed {files} as {commit}; push it for review.");
-        return Ok(Some(commit));
-    } else {
-        for file in checkout.write(changes, false)? {
-            output::warn(&format!(
-                "{file} also has changes of yours that are not committed, and those were not rendered"
-            ));
+impl Flags {
+    fn destination(&self) -> Destination {
+        if self.dry_run {
+            Destination::Nowhere
+        } else if self.pr {
+            Destination::PullRequest
+        } else if self.commit {
+            Destination::Commit
+        } else {
+            Destination::WorkingTree
         }
-        eprintln!("Rendered and proven. Changed {files}; commit and push it for review.");
     }
-    Ok(None)
 }
 
 pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
-    let mut survey = Survey::open(&flags.survey.inputs(Some(&flags.repo)), connector)?;
-    let mut backport = gather(flags, &mut survey)?;
-    let mut changes = backport.place(&survey)?;
-    let mut commit = None;
-    let diff = |change: &FileChange| {
-        text::diff(&change.file, change.old.as_deref(), change.new.as_deref())
+    let delivery = Delivery {
+        destination: flags.destination(),
+        must_ask: flags.pr && !flags.yes,
+        ticket: flags.ticket.as_deref(),
+        format: flags.output,
     };
-    if backport.refused.is_empty() {
-        if flags.output == Format::Text {
-            output::print(&changes.iter().map(diff).collect::<String>())?;
-        }
-        for follower in &backport.followers {
-            eprintln!("{} changes along with it.", printable(follower));
-        }
-        commit = write(flags, &survey, &backport, &changes)?;
+    delivery.check_can_ask()?;
+    let mut survey = Survey::open(&flags.survey.inputs(Some(&flags.repo)), connector)?;
+    if flags.pr {
+        survey.move_to_upstream("", "")?;
+    }
+    let backport = gather(flags, &mut survey)?;
+    let has_seen_all =
+        survey.coverage.is_complete() && !backport.has_left_edits && flags.field.is_empty();
+    let is_a_sweep = flags.objects.is_empty() && flags.ticket.is_none() && flags.filename.is_none();
+    let mut delivered = Delivered::default();
+    for mut part in if flags.pr && is_a_sweep {
+        backport.split()?
     } else {
-        for refused in &backport.refused {
-            eprintln!(
-                "{}",
-                printable(&credentials::hide(&format!(
-                    "cannot place {}: {}",
-                    refused.field, refused.cause
-                )))
-            );
+        vec![backport]
+    } {
+        if let (Some((manager, member)), true) = (part.first_manager(), flags.pr) {
+            survey.follow(manager, member)?;
         }
+        delivery.deliver(&survey, &mut part, &mut delivered)?;
+    }
+    if delivered.is_empty() && has_seen_all {
+        eprintln!("Nothing to write: the checkout has every edit.");
+    } else if delivered.is_empty() {
+        eprintln!("Nothing to write, of what was chosen and could be compared.");
+    } else if !delivered.refused.is_empty() {
         eprintln!("The checkout is unchanged.");
-        changes.clear();
     }
-    if flags.output != Format::Text {
-        let files: Vec<_> = changes
-            .iter()
-            .map(|change| json!({"file": change.file, "diff": diff(change)}))
-            .collect();
-        flags.output.print(
-            &json!({"files": files, "commit": commit, "refused": backport.refused}),
-            String::new,
-        )?;
-    }
-    Ok(if backport.refused.is_empty() {
-        Exit::Success
-    } else {
-        Exit::Finding
-    })
+    delivered.finish(flags.output)
 }

@@ -1,8 +1,10 @@
 //! The warning or denial that appears in somebody's terminal.
 
 pub(crate) mod advice;
+mod edit_command;
 
 use self::advice::{forecast_text, place_text};
+use self::edit_command::edit_command;
 use super::unlocking::unlock_command;
 use super::{Advice, Decision, Edit, Fate, Reason};
 use crate::fields::sensitive::label;
@@ -91,7 +93,11 @@ impl Message<'_> {
             ("too large:", self.budget_hint()),
             ("if allowed:", forecast),
             ("change it in:", place_text(&self.advice.locations)),
-            ("to commit it:", self.backport_hint()),
+            (
+                "to commit it:",
+                self.can_go_to_git()
+                    .then(|| edit_command(self.edit, &self.decision.object)),
+            ),
             ("in emergency:", Some(self.emergency_command())),
             ("if routine:", self.operations_hint()),
             ("note:", self.note()),
@@ -121,16 +127,14 @@ impl Message<'_> {
             "handsoff backport {} --repo .",
             self.decision.object.for_kubectl()
         );
-        (self.backport_hint().is_some() && self.decision.unlock.is_none())
+        (self.can_go_to_git() && self.decision.unlock.is_none())
             .then(|| format!("Put it in Git, in a checkout: {command}"))
     }
 
-    fn backport_hint(&self) -> Option<String> {
-        let hint = "repeat it with --dry-run=server -o yaml | handsoff backport -f - --repo .";
-        let is_of_a_field = self.edit.is(Operation::Update)
+    fn can_go_to_git(&self) -> bool {
+        self.edit.is(Operation::Update)
             && matches!(self.decision.situation, Reason::Managed | Reason::Suspended)
-            && !self.decision.object.is(SECRET);
-        is_of_a_field.then(|| hint.into())
+            && !self.decision.object.is(SECRET)
     }
 
     fn budget_hint(&self) -> Option<String> {

@@ -1,6 +1,7 @@
 //! Which fields hold secrets, or manifests and values that may.
 
 pub(crate) mod credential;
+pub(crate) mod safe;
 mod secret_text;
 
 use self::secret_text::may_hold_secret;

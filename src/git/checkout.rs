@@ -4,6 +4,7 @@ mod fetch;
 pub(super) mod scratch;
 pub(super) mod tools;
 mod tree;
+pub(crate) mod upstream;
 mod writing;
 
 use std::cell::RefCell;
@@ -17,6 +18,7 @@ pub(super) use self::fetch::fetch;
 use self::tools::run;
 use self::tree::Store;
 pub(super) use self::tree::Tree;
+use self::upstream::Upstream;
 pub(crate) use self::writing::FileChange;
 use crate::gitops::Repository;
 use crate::gitops::source_settings::Origin;
@@ -30,6 +32,10 @@ pub(crate) struct Checkout {
     branch: String,
     /// Whether `head` also stands for the tip of the branch that a manager follows.
     is_fixed: bool,
+    /// The URL of a repository that is our own copy, and no checkout of the user's.
+    copy_of: Option<String>,
+    /// Where `head` is the tip of a branch, if it was asked of the server.
+    upstream: Option<Upstream>,
     store: Store,
     /// Git's answers, since many managers ask the same.
     answers: RefCell<HashMap<String, Option<String>>>,
@@ -40,7 +46,7 @@ fn git(folder: &Path, arguments: &[&str]) -> anyhow::Result<String> {
 }
 
 /// One spelling for the HTTPS, SSH and local addresses of a repository.
-fn address(url: &str) -> String {
+pub(super) fn address(url: &str) -> String {
     let url = Repository::new(url, "", "").url().to_lowercase();
     let rest = url
         .split_once("://")
@@ -87,6 +93,17 @@ impl Checkout {
         )
     }
 
+    /// The checkout that `folder` lies in, at any depth.
+    pub(crate) fn around(folder: &Path) -> Option<Self> {
+        Self::open(
+            git(folder, &["rev-parse", "--show-toplevel"])
+                .ok()?
+                .trim_end()
+                .as_ref(),
+        )
+        .ok()
+    }
+
     fn at(root: &Path, remotes: Vec<String>, head: &str, branch: &str) -> anyhow::Result<Self> {
         Ok(Self {
             // A repository without any commit renders nothing.
@@ -99,6 +116,8 @@ impl Checkout {
             remotes,
             branch: branch.into(),
             is_fixed: false,
+            copy_of: None,
+            upstream: None,
             answers: RefCell::default(),
         })
     }

@@ -34,6 +34,10 @@ pub(crate) struct ClusterReader {
     autoscaled: RefCell<HashMap<String, Option<HashSet<ObjectRef>>>>,
 }
 
+pub(super) fn is_our_denial(error: &ApiError) -> bool {
+    matches!(error, ApiError::Forbidden(message) if message.contains("admission webhook") && message.contains("handsoff"))
+}
+
 impl ClusterReader {
     pub(super) fn new(
         runtime: tokio::runtime::Handle,
@@ -155,6 +159,17 @@ impl ClusterReader {
             dry_run,
         ))?;
         Ok(stored.root().to_value_with_fidelity().0)
+    }
+
+    pub(super) fn try_out(&self, live: &Value, patch: &Patch<Value>) -> Result<Value, ApiError> {
+        let object = reference(live);
+        let api = self.api(&object, text_of(&live["apiVersion"]))?;
+        Ok(self
+            .runtime
+            .block_on(self.cluster.try_out(&api, &object, patch))?
+            .root()
+            .to_value_with_fidelity()
+            .0)
     }
 
     /// Returns `None` if the autoscalers cannot be listed.

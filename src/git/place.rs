@@ -7,7 +7,7 @@ pub(crate) mod chart;
 pub(crate) mod creation;
 pub(crate) mod deletion;
 pub(crate) mod document;
-mod emit;
+pub(crate) mod emit;
 pub(crate) mod kustomization;
 pub(crate) mod manifests;
 pub(crate) mod proof;

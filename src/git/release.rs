@@ -25,7 +25,7 @@ use crate::fields::field::Field;
 use crate::gitops::argo::status::SyncStatus;
 use crate::gitops::cache::Cache;
 use crate::gitops::flux::source_settings::{has_secret_inputs, release_storage};
-use crate::gitops::source_settings::{Related, Surroundings};
+use crate::gitops::source_settings::{Origin, Related, Surroundings};
 use crate::gitops::{self, APPLICATION, HELM_RELEASE, helm};
 use crate::k8s::json::Document;
 use crate::k8s::manifest::{as_stored, reference, text_of};
@@ -102,6 +102,14 @@ impl Release {
             });
         }
         release
+    }
+
+    /// The repository that the manager reads, or else the one that defines it.
+    pub(super) fn origin(&self) -> Option<Origin> {
+        let git = self.git.as_ref()?.as_ref().ok()?;
+        git.origin
+            .clone()
+            .or_else(|| Some(git.definer.as_ref()?.manager.as_ref()?.1.clone()))
     }
 
     /// Whether Argo CD itself compares the members with Git, and so would notice a removed field.

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use indicatif::ProgressBar;
 use serde_json::Value;
 
 use self::charts::Downloads;
@@ -23,6 +24,7 @@ use crate::gitops::source_settings::{Build, Plain, Revision, SourceSettings};
 use crate::gitops::{self, argo};
 use crate::k8s::api_resources::Catalog;
 use crate::k8s::manifest::{is_manifest_file, objects};
+use crate::text::output;
 
 pub(super) type Rendered = Result<Rc<Rendering>, String>;
 
@@ -32,6 +34,7 @@ pub(super) struct Renderer {
     catalog: Arc<Catalog>,
     server_version: OnceCell<Option<String>>,
     downloads: Downloads,
+    pub progress: ProgressBar,
     /// By the commit and the settings.
     known: RefCell<HashMap<String, Rendered>>,
     /// Those that define managers, and so are asked for again for each of those.
@@ -43,6 +46,12 @@ pub(super) struct Renderer {
 struct Yield {
     manifests: Vec<Value>,
     doubt: Option<&'static str>,
+}
+
+fn hidden_progress() -> ProgressBar {
+    let progress = output::progress("{spinner} {human_pos} renderings tried");
+    progress.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+    progress
 }
 
 impl Renderer {
@@ -57,6 +66,7 @@ impl Renderer {
             catalog,
             server_version: OnceCell::new(),
             downloads: Downloads::default(),
+            progress: hidden_progress(),
             known: RefCell::default(),
             definitions: RefCell::default(),
         }
@@ -103,6 +113,7 @@ impl Renderer {
     }
 
     fn render_anew(&self, tree: &Tree, settings: &SourceSettings) -> anyhow::Result<Rendering> {
+        self.progress.inc(1);
         let (mut manifests, mut doubt) = (Vec::new(), settings.doubt);
         for build in &settings.builds {
             let yielded = match build {
@@ -110,7 +121,7 @@ impl Renderer {
                     manifests: plain(tree, build)?,
                     doubt: None,
                 },
-                Build::Kustomize(build) => kustomize::render(tree, build)?,
+                Build::Kustomize(build) => kustomize::render(tree, build, &self.downloads)?,
                 Build::Helm(build) => self.helm(tree, build)?,
             };
             manifests.extend(

@@ -5,6 +5,7 @@ mod application;
 mod application_set;
 mod configuration;
 pub(crate) mod generators;
+pub(crate) mod helm_charts;
 pub(crate) mod own_writes;
 mod place;
 pub(crate) mod source_settings;

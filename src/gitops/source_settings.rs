@@ -121,21 +121,21 @@ impl Helm {
     }
 
     /// The last values file, since earlier ones tend to be common to several releases. It need not exist yet. A chart's
-    /// `values.yaml` holds its defaults, unless the chart has no templates and only wraps others.
-    pub(crate) fn own_values_file(&self, exists: impl Fn(&str) -> bool) -> Option<String> {
+    /// `values.yaml` holds its defaults, unless the chart wraps others.
+    pub(crate) fn own_values_file(&self, wraps_others: impl Fn(&str) -> bool) -> Option<String> {
         if self.is_packaged_by_version {
             return None;
         }
         let in_chart = |name| match &self.chart {
             Chart::Folder(folder) => paths::join(folder, name),
-            Chart::Remote { .. } => None,
+            Chart::Remote { .. } | Chart::Elsewhere { .. } => None,
         };
         let defaults = in_chart("values.yaml");
         let own = self
             .values_files()
             .rfind(|file| Some(*file) != defaults.as_deref());
         own.map(str::to_owned)
-            .or(defaults.filter(|_| in_chart("templates").is_some_and(|path| !exists(&path))))
+            .or(defaults.filter(|_| in_chart("").is_some_and(|folder| wraps_others(&folder))))
     }
 }
 
@@ -146,6 +146,12 @@ pub(crate) enum Chart {
         url: String,
         name: String,
         version: String,
+    },
+    /// A folder of another repository than the one that is being changed.
+    Elsewhere {
+        url: String,
+        commit: String,
+        folder: String,
     },
 }
 
@@ -217,6 +223,8 @@ pub(crate) trait Revision {
     fn has_file(&self, path: &str) -> bool;
     fn text(&self, path: &str) -> Option<String>;
     fn is_of_repository(&self, url: &str) -> bool;
+    /// The folders that have a folder of this relative path.
+    fn folders_with(&self, path: &str) -> BTreeSet<String>;
 }
 
 /// Fails with the cause if the manager uses something that cannot be rendered here.
@@ -227,8 +235,12 @@ pub(crate) fn read(
 ) -> Result<SourceSettings, String> {
     match reference(manager) {
         own if own.is(APPLICATION) => argo::source_settings::application(manager, revision),
-        own if own.is(KUSTOMIZATION) => flux::source_settings::kustomization(manager, around),
-        own if own.is(HELM_RELEASE) => flux::source_settings::helm_release(manager, around),
+        own if own.is(KUSTOMIZATION) => {
+            flux::source_settings::kustomization(manager, around, revision)
+        }
+        own if own.is(HELM_RELEASE) => {
+            flux::source_settings::helm_release(manager, around, revision)
+        }
         own => Err(format!(
             "a {}'s templates cannot be rendered; change them where it is defined",
             own.kind

@@ -2,6 +2,7 @@
 
 pub mod artifact;
 pub mod drawn;
+mod editing;
 pub mod faults;
 mod repository;
 

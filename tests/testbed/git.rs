@@ -4,7 +4,7 @@ use std::process::Command;
 
 use axum::routing::{get, post};
 
-use super::sandbox::{Sandbox, pipe, run};
+use super::sandbox::{Process, Sandbox, free_port, pipe, run, until};
 use super::server::Server;
 
 /// Writes the files into the checkout at `folder`, and commits everything that differs. Returns the revision.
@@ -52,4 +52,29 @@ pub fn serve(sandbox: &Sandbox, folder: &str) -> Server {
         .route(&format!("/{folder}/info/refs"), get(references))
         .route(&format!("/{folder}/git-upload-pack"), post(pack));
     Server::start(router, None)
+}
+
+/// Notes the last push's branch and options in `.git`. With a file `is-github` there, it answers as GitHub does.
+const POST_RECEIVE: &str = r#"#!/bin/bash
+read -r _ _ branch && echo "$branch" > pushed
+for ((at = 0; at < GIT_PUSH_OPTION_COUNT; at++)); do printenv "GIT_PUSH_OPTION_$at"; done > options
+[ ! -e is-github ] || echo "https://github.example.com/pull/new/branch"
+"#;
+
+/// Serves the repository at `folder` with Git's own server, which also takes pushes. Returns that, and the URL.
+pub fn serve_for_pushes(sandbox: &Sandbox, folder: &str) -> (Process, String) {
+    sandbox.write(&format!("{folder}/.git/hooks/post-receive"), POST_RECEIVE);
+    let script = format!(
+        "cd {folder} && chmod +x .git/hooks/post-receive && git config receive.advertisePushOptions true"
+    );
+    run(&mut sandbox.shell(&script), "").ok();
+    let port = free_port();
+    let line = format!(
+        "$(git --exec-path)/git-daemon --listen=127.0.0.1 --port={port} --export-all --enable=receive-pack --base-path=$PWD"
+    );
+    let server = sandbox.spawn("git-daemon", &mut sandbox.shell(&format!("exec {line}")));
+    until("Git's server listens", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
+    (server, format!("git://127.0.0.1:{port}/{folder}"))
 }

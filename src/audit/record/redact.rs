@@ -7,6 +7,7 @@ use super::seal::KeyRing;
 use super::{ChangeRecord, Op, bounded};
 use crate::fields::diff::Change;
 use crate::fields::path::{ItemKey, MAX_KEY_CHARS, Segment};
+use crate::fields::sensitive::safe::is_safe;
 use crate::fields::sensitive::{FieldNames, Location, label, locate};
 use crate::k8s::json::Node;
 use crate::k8s::object::ObjectRef;
@@ -24,36 +25,6 @@ pub struct Redaction<'a> {
     pub values: Values,
     /// With a key ring, the values that `safe` would mask are encrypted, and never written in clear text.
     pub ring: Option<&'a KeyRing>,
-}
-
-/// Whether the text is an image or a resource quantity. Those are useful to a reviewer and hold no secrets.
-fn is_safe(names: FieldNames<'_>, text: &str) -> bool {
-    match names.parent {
-        "data" | "binaryData" | "annotations" | "labels" | "env" => false,
-        "limits" | "requests" | "hard" | "capacity" | "overhead" | "default" | "defaultRequest"
-        | "max" | "min" => is_quantity(text),
-        _ => match names.field {
-            "image" => is_image(text),
-            "sizeLimit" => is_quantity(text),
-            _ => false,
-        },
-    }
-}
-
-fn is_image(text: &str) -> bool {
-    let (repository, digest) = text.split_once('@').unwrap_or((text, "sha256:"));
-    digest.starts_with("sha256:")
-        && !repository.contains("//")
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_./:@".contains(c))
-}
-
-fn is_quantity(text: &str) -> bool {
-    let number = text.trim_end_matches(['i', 'n', 'u', 'm', 'k', 'K', 'M', 'G', 'T', 'P', 'E']);
-    text.len() <= 20
-        && number.starts_with(|first: char| first.is_ascii_digit())
-        && number.parse::<f64>().is_ok()
 }
 
 struct Masker<'a> {

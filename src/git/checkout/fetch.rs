@@ -1,4 +1,4 @@
-//! `--fetch`: keeps a bare copy of a manager's repository in the user's cache folder.
+//! Keeps a bare copy of a manager's repository in the user's cache folder.
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -48,5 +48,8 @@ pub(crate) fn fetch(url: &str) -> anyhow::Result<Checkout> {
         .with_context(|| format!("{url} could not be fetched"))?;
     // A repository need not have a default branch.
     let _ = fetch(&[&format!("+HEAD:{HEAD}")]);
-    Checkout::at(&folder, vec![url.into()], HEAD, "")
+    Ok(Checkout {
+        copy_of: Some(url.into()),
+        ..Checkout::at(&folder, vec![url.into()], HEAD, "")?
+    })
 }

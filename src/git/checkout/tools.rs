@@ -1,4 +1,4 @@
-//! Runs `git`, `kustomize` and `helm`.
+//! Runs `git`, `kustomize`, `helm` and `gh`.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -10,10 +10,29 @@ use crate::text::shortened;
 
 const MAX_ERROR_BYTES: usize = 600;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is needed, and is not on the PATH")]
+pub(crate) struct Missing(String);
+
 /// Returns what the program printed.
 pub(crate) fn run(program: &str, arguments: &[&str], folder: &Path) -> anyhow::Result<String> {
+    Ok(run_with(program, arguments, folder, &[])?.stdout)
+}
+
+pub(super) struct Printed {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub(super) fn run_with(
+    program: &str,
+    arguments: &[&str],
+    folder: &Path,
+    environment: &[(&str, &Path)],
+) -> anyhow::Result<Printed> {
     let mut command = Command::new(program);
     command
+        .envs(environment.iter().copied())
         .args(arguments)
         .current_dir(folder)
         .stdin(Stdio::null());
@@ -29,22 +48,29 @@ pub(crate) fn run(program: &str, arguments: &[&str], folder: &Path) -> anyhow::R
         },
     );
     let output = command.output().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => anyhow!("{program} is needed, and is not on the PATH"),
+        ErrorKind::NotFound => Missing(program.into()).into(),
         _ => anyhow!("{program} could not be started: {error}"),
     })?;
+    let said = String::from_utf8_lossy(&output.stderr);
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
         let mut lines = said
             .lines()
             .filter(|line| !line.starts_with("# Warning") && !line.is_empty());
         let cause = lines
             .clone()
-            .find(|line| line.starts_with("Error") || line.starts_with("fatal"))
+            .find(|line| {
+                ["Error", "fatal", " ! ["]
+                    .iter()
+                    .any(|start| line.starts_with(start))
+            })
             .or(lines.next_back());
         bail!(
             "{program} failed: {}",
             shortened(cause.unwrap_or_default(), MAX_ERROR_BYTES)
         );
     }
-    Ok(String::from_utf8(output.stdout)?)
+    Ok(Printed {
+        stderr: said.into(),
+        stdout: String::from_utf8(output.stdout)?,
+    })
 }

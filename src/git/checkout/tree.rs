@@ -1,7 +1,7 @@
 //! The files of one commit, with the changes that are being tried on top.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
@@ -59,7 +59,7 @@ impl Store {
         })
     }
 
-    fn read(&self, id: &str) -> anyhow::Result<Vec<u8>> {
+    pub(super) fn read(&self, id: &str) -> anyhow::Result<Vec<u8>> {
         let (input, output) = &mut *self.pipes.borrow_mut();
         writeln!(input, "{id}")?;
         let mut header = String::new();
@@ -297,6 +297,22 @@ impl Revision for Tree {
 
     fn text(&self, path: &str) -> Option<String> {
         self.read(path).ok()
+    }
+
+    fn folders_with(&self, path: &str) -> BTreeSet<String> {
+        let inner = format!("/{path}/");
+        self.listing
+            .keys()
+            .filter_map(|file| {
+                Some(
+                    format!("/{file}")
+                        .split_once(&inner)?
+                        .0
+                        .trim_start_matches('/')
+                        .to_owned(),
+                )
+            })
+            .collect()
     }
 
     fn is_of_repository(&self, url: &str) -> bool {

@@ -35,7 +35,7 @@ impl FileChange {
 }
 
 /// A file keeps the encoding that its byte-order mark gives.
-fn encoded_like(saved: &[u8], text: &str) -> Vec<u8> {
+pub(super) fn encoded_like(saved: &[u8], text: &str) -> Vec<u8> {
     let marked = format!("\u{feff}{text}");
     match saved {
         [0xff, 0xfe, ..] => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),

@@ -4,32 +4,33 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context as _, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::dry_run_file;
 use super::selection::{RefusedEdit, chosen};
 use super::survey::Survey;
-use crate::cluster::ApiError;
+use crate::k8s::json::hash::{canonical, sha256};
+
 use crate::fields::field::Field;
 use crate::fields::sensitive::credential::is_credential_in;
 use crate::fields::unknown::Unknown;
 use crate::git::checkout::{FileChange, Tree};
-use crate::git::cluster_reader::ClusterReader;
+use crate::git::cluster_reader::{ClusterReader, is_our_denial};
 use crate::git::compare::EditState;
 use crate::git::compare::differences::{self, Sort};
 use crate::git::compare::text::field_of;
 use crate::git::compare::{Drift, HandEdit, Secrecy, check, creation};
 use crate::git::place::Edits;
 use crate::git::place::proof::{Order, Wanted};
-use crate::git::release::placing::is_checksum;
 use crate::git::release::{Readers, Release, Target};
 use crate::git::rendering::Rendering;
 use crate::k8s::manifest::reference;
 use crate::k8s::object::{ObjectRef, SECRET};
-use crate::text::{count, printable};
+use crate::text::{count, printable, shortened};
 
 /// How many fields the commit's message lists.
 const MAX_LISTED: usize = 30;
+const MAX_SHOWN_BYTES: usize = 500;
 /// The label of a new object as a whole.
 const CREATION: &str = "the creation";
 
@@ -42,6 +43,7 @@ struct ObjectChange {
     wanted: Value,
     /// Each with its label.
     fields: Vec<(Field, String)>,
+    tickets: Vec<String>,
 }
 
 impl ObjectChange {
@@ -61,12 +63,14 @@ pub(crate) struct Backport {
     selectors: Vec<String>,
     used_selectors: BTreeSet<String>,
     changes: Vec<ObjectChange>,
-    tickets: BTreeSet<String>,
+
     pub refused: Vec<RefusedEdit>,
     /// Whether some open edit was not chosen.
     pub has_left_edits: bool,
-    /// The checksums that change along with the edits.
-    pub followers: BTreeSet<String>,
+    /// What a reviewer should know, such as the fields that change along with the edits.
+    pub notes: Vec<String>,
+    /// The lines of a diff of what the managers render.
+    pub rendered: Vec<String>,
 }
 
 impl Backport {
@@ -135,7 +139,7 @@ impl Backport {
         });
         for edit in &edits {
             self.note_selectors(&edit.label);
-            self.tickets.extend(edit.ticket.clone());
+
             match self.obstacle(drift, edit) {
                 Some(cause) => self.refused.push(RefusedEdit {
                     field: field_of(&edit.label, &drift.object),
@@ -159,6 +163,10 @@ impl Backport {
             live: drift.live.clone(),
             wanted: drift.live.clone(),
             fields,
+            tickets: edits
+                .iter()
+                .filter_map(|edit| edit.ticket.clone())
+                .collect(),
         });
         Ok(())
     }
@@ -199,7 +207,7 @@ impl Backport {
                 manager: manager.clone(),
                 live: live.clone(),
                 wanted: live.clone(),
-                fields: vec![(Field::default(), CREATION.into())],
+                fields: vec![(Field::default(), CREATION.into())], tickets: Vec::new(),
             }),
         }
     }
@@ -209,44 +217,55 @@ impl Backport {
             .extend(Some(change).filter(|change| !change.fields.is_empty()));
     }
 
+    /// For an object as a dry run has returned it. Returns whether it differs from what is live.
+    pub(crate) fn add_wanted(
+        &mut self,
+        survey: &mut Survey<'_>,
+        wanted: Value,
+    ) -> anyhow::Result<bool> {
+        let (live, mut fields) = dry_run_file::differences(&survey.reader, &wanted)?;
+        let drift = survey.inspect(&reference(&live))?;
+        let version = drift
+            .next
+            .value()
+            .map_or(&wanted["apiVersion"], |manifest| &manifest["apiVersion"]);
+        ensure!(
+            *version == wanted["apiVersion"],
+            "Git has {} as {version}, and the cluster prefers another version, whose fields may lie elsewhere",
+            drift.object
+        );
+        let has_difference = !fields.is_empty();
+        fields.retain(|(_, label)| {
+            self.selectors.is_empty()
+                || self
+                    .selectors
+                    .iter()
+                    .any(|selector| label.starts_with(selector))
+        });
+        for (field, label) in &fields {
+            self.note_selectors(label);
+            let unknown = drift.next.of_field(field).cause().map(str::to_owned);
+            let cause = unknown.or_else(|| self.credential_obstacle(field, label, &wanted));
+            self.refused.extend(cause.map(|cause| RefusedEdit {
+                field: field_of(label, &drift.object),
+                cause,
+            }));
+        }
+        self.push(ObjectChange {
+            object: drift.object,
+            manager: drift.manager,
+            live,
+            wanted,
+            fields,
+            tickets: Vec::new(),
+        });
+        Ok(has_difference)
+    }
+
     pub(crate) fn add_file(&mut self, survey: &mut Survey<'_>, path: &Path) -> anyhow::Result<()> {
         let mut has_difference = false;
         for wanted in dry_run_file::read(path)? {
-            let (live, mut fields) = dry_run_file::differences(&survey.reader, &wanted)?;
-            let drift = survey.inspect(&reference(&live))?;
-            let version = drift
-                .next
-                .value()
-                .map_or(&wanted["apiVersion"], |manifest| &manifest["apiVersion"]);
-            ensure!(
-                *version == wanted["apiVersion"],
-                "Git has {} as {version}, and the cluster prefers another version, whose fields may lie elsewhere",
-                drift.object
-            );
-            has_difference |= !fields.is_empty();
-            fields.retain(|(_, label)| {
-                self.selectors.is_empty()
-                    || self
-                        .selectors
-                        .iter()
-                        .any(|selector| label.starts_with(selector))
-            });
-            for (field, label) in &fields {
-                self.note_selectors(label);
-                let unknown = drift.next.of_field(field).cause().map(str::to_owned);
-                let cause = unknown.or_else(|| self.credential_obstacle(field, label, &wanted));
-                self.refused.extend(cause.map(|cause| RefusedEdit {
-                    field: field_of(label, &drift.object),
-                    cause,
-                }));
-            }
-            self.push(ObjectChange {
-                object: drift.object,
-                manager: drift.manager,
-                live,
-                wanted,
-                fields,
-            });
+            has_difference |= self.add_wanted(survey, wanted)?;
         }
         ensure!(
             has_difference,
@@ -255,15 +274,64 @@ impl Backport {
         Ok(())
     }
 
-    /// Returns the files to change, unless some edit ends up among the refused.
-    pub(crate) fn place(&mut self, survey: &Survey<'_>) -> anyhow::Result<Vec<FileChange>> {
+    fn check_selectors(&self) -> anyhow::Result<()> {
         let unused = self
             .selectors
             .iter()
             .find(|selector| !self.used_selectors.contains(*selector));
         unused.map_or(Ok(()), |selector| {
             Err(anyhow::anyhow!("--field {selector} names no open edit"))
-        })?;
+        })
+    }
+
+    /// One for each object, so that a later edit of another makes no second pull request for this one.
+    pub(crate) fn split(mut self) -> anyhow::Result<Vec<Self>> {
+        self.check_selectors()?;
+        let mut parts = Vec::new();
+        for change in std::mem::take(&mut self.changes) {
+            let name = change.object.to_string();
+            let refused = self
+                .refused
+                .extract_if(.., |refused| refused.field.ends_with(&name))
+                .collect();
+            parts.push(Self {
+                changes: vec![change],
+                refused,
+                ..Self::default()
+            });
+        }
+        parts.push(self);
+        Ok(parts)
+    }
+
+    /// A manager of the changes, with one of its members.
+    pub(crate) fn first_manager(&self) -> Option<(&ObjectRef, Option<&Value>)> {
+        let change = self.changes.first()?;
+        Some((
+            &change.manager,
+            Some(&change.live).filter(|live| !live.is_null()),
+        ))
+    }
+
+    /// The labels of the fields that were not refused, if there are both sorts.
+    pub(crate) fn placeable_rest(&self) -> Option<Vec<&str>> {
+        let is_refused = |wanted: &Wanted<'_>| {
+            self.refused.iter().any(|refused| {
+                refused.field == field_of(wanted.label, wanted.object)
+                    || refused.field == wanted.object.to_string()
+            })
+        };
+        let all = self.changes.iter().flat_map(ObjectChange::wanted);
+        let rest: BTreeSet<_> = all
+            .filter(|wanted| !is_refused(wanted) && !wanted.field.0.is_empty())
+            .map(|wanted| wanted.label)
+            .collect();
+        (!self.refused.is_empty() && !rest.is_empty()).then(|| rest.into_iter().collect())
+    }
+
+    /// Returns the files to change, unless some edit ends up among the refused.
+    pub(crate) fn place(&mut self, survey: &Survey<'_>) -> anyhow::Result<Vec<FileChange>> {
+        self.check_selectors()?;
         if self.changes.is_empty() {
             return Ok(Vec::new());
         }
@@ -304,11 +372,16 @@ impl Backport {
                 }));
             }
             let after = target.rendering();
-            self.followers.extend(
-                before
-                    .other_differences(&after, &all, Order::Any)
-                    .into_iter()
-                    .filter(|difference| is_checksum(difference)),
+            let followers = before.differences(&after, &all, Order::Any).followers;
+            self.notes.extend(
+                followers
+                    .iter()
+                    .map(|field| format!("{field} changes along with it."))
+                    .chain(target.notes.iter().cloned()),
+            );
+            self.rendered.extend(
+                all.iter()
+                    .flat_map(|wanted| rendered_difference(wanted, &before, &after)),
             );
             if self.refused.is_empty() {
                 let refusal = |change: &&ObjectChange| {
@@ -324,25 +397,53 @@ impl Backport {
         FileChange::all_in(&head.with(&edits)).map_err(anyhow::Error::msg)
     }
 
-    pub(crate) fn commit_message(&self, ticket: Option<&str>) -> String {
-        let tickets = ticket.map_or_else(
-            || {
-                self.tickets
-                    .iter()
-                    .map(String::as_str)
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            },
-            str::to_owned,
-        );
+    /// It is the same for as long as the same values are wanted in the same branch.
+    pub(crate) fn branch_name(&self, base: &str) -> String {
+        let all = self.changes.iter().flat_map(ObjectChange::wanted);
+        let values: Vec<_> = all
+            .map(|wanted| {
+                json!([
+                    wanted.object,
+                    wanted.label,
+                    wanted
+                        .field
+                        .get(wanted.live)
+                        .filter(|_| !wanted.field.0.is_empty())
+                ])
+            })
+            .collect();
         let subject = match &self.changes[..] {
+            [only] => format!("{}-{}", only.object.kind.to_lowercase(), only.object.name)
+                .replace(|c: char| !c.is_ascii_alphanumeric(), "-"),
+            _ => "edits".into(),
+        };
+        format!(
+            "handsoff/{subject:.60}-{:.10}",
+            sha256(&canonical(&json!([base, values])))
+        )
+    }
+
+    pub(crate) fn tickets(&self, given: Option<&str>) -> Option<String> {
+        let known = self
+            .changes
+            .iter()
+            .flat_map(|change| &change.tickets)
+            .map(String::as_str);
+        let known = Vec::from_iter(known.collect::<BTreeSet<_>>()).join(", ");
+        given
+            .map(str::to_owned)
+            .or(Some(known).filter(|known| !known.is_empty()))
+    }
+
+    pub(crate) fn commit_message(&self, ticket: Option<&str>) -> String {
+        let subject = match &self.changes[..] {
+            [only] if only.wanted != only.live => format!("Change {}", only.object),
             [only] => format!("Backport the change to {}", only.object),
             several => format!("Backport the changes to {}", count(several.len(), "object")),
         };
-        let subject = if tickets.is_empty() {
-            subject
-        } else {
-            format!("{subject} ({tickets})")
+        let subject = match self.tickets(ticket) {
+            Some(tickets) => format!("{subject} ({tickets})"),
+            None => subject,
         };
         let fields = self
             .changes
@@ -354,6 +455,23 @@ impl Backport {
             .collect();
         format!("{}\n\n{}", printable(&subject), lines.join("\n"))
     }
+}
+
+/// The lines of a diff for one field. A refusal keeps credentials out of the new value, but not out of the old one.
+fn rendered_difference(wanted: &Wanted<'_>, before: &Rendering, after: &Rendering) -> Vec<String> {
+    let line = |sign: char, rendering: &Rendering| {
+        let manifest = rendering.get(wanted.object)?;
+        Some(match wanted.field.get(manifest)? {
+            _ if wanted.field.0.is_empty() => format!("{sign} the object"),
+            _ if is_credential_in(wanted.field, manifest) => format!("{sign} ***"),
+            value => format!("{sign} {}", shortened(&value.to_string(), MAX_SHOWN_BYTES)),
+        })
+    };
+    let heading = format!("@@ {} @@", field_of(wanted.label, wanted.object));
+    [Some(heading), line('-', before), line('+', after)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Asks the API server about the wanted object with all that the new manifest sets, unless that is what it already stores.
@@ -387,11 +505,7 @@ fn check_result(
     match reader.update(&change.live, &result, true) {
         Ok(_) => Ok(()),
         // The guard is asked last, after the object has passed validation.
-        Err(ApiError::Forbidden(message))
-            if message.contains("admission webhook") && message.contains("handsoff") =>
-        {
-            Ok(())
-        }
+        Err(error) if is_our_denial(&error) => Ok(()),
         Err(error) => Err(format!("a dry run of the result failed: {error}")),
     }
 }

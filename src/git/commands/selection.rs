@@ -6,7 +6,7 @@ use crate::fields::field::Field;
 use crate::git::compare::{Drift, EditState, HandEdit};
 use crate::gitops;
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct RefusedEdit {
     pub field: String,
     pub cause: String,

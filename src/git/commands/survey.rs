@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use indicatif::ProgressDrawTarget;
 use serde_json::Value;
 
 use super::coverage::SurveyCoverage;
@@ -134,6 +135,20 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// Shows a count of the renderings on a terminal while `work` runs.
+    pub(crate) fn with_progress<T>(&self, work: impl FnOnce() -> T) -> T {
+        let progress = &self.renderer.progress;
+        progress.set_draw_target(ProgressDrawTarget::stderr());
+        let result = work();
+        progress.finish_and_clear();
+        progress.set_draw_target(ProgressDrawTarget::hidden());
+        result
+    }
+
+    pub(crate) fn renderings(&self) -> u64 {
+        self.renderer.progress.position()
+    }
+
     pub(crate) fn namespace(&self) -> &str {
         self.connector.namespace_in(&self.reader.cluster)
     }
@@ -147,7 +162,7 @@ impl<'a> Survey<'a> {
             .object_named(kind, name, self.namespace())?)
     }
 
-    pub(super) fn manager_of(&mut self, live: &Value) -> anyhow::Result<ObjectRef> {
+    pub(crate) fn manager_of(&mut self, live: &Value) -> anyhow::Result<ObjectRef> {
         let ClusterReader {
             runtime,
             loaded,

@@ -17,6 +17,10 @@ type ValuePath = Vec<String>;
 pub(crate) struct ChartValues {
     /// The chart's defaults, with the release's values merged into them.
     pub effective: Value,
+    /// The release's values alone.
+    pub own: Value,
+    /// Every word in the templates' actions.
+    pub words: BTreeSet<String>,
     /// The values that the templates name. A chart need not have a default for each.
     pub referenced: BTreeSet<ValuePath>,
 }
@@ -51,6 +55,17 @@ impl Setting {
                 .or(keeps_null.then_some(Value::Null));
             field.set(values, value, &Value::Null);
         }
+    }
+
+    /// Whether `values` has each of the fields.
+    pub(crate) fn is_within(&self, values: &Value) -> bool {
+        self.fields.iter().all(|field| field.get(values).is_some())
+    }
+
+    pub(crate) fn is_removal(&self) -> bool {
+        self.fields
+            .iter()
+            .all(|field| field.get(&self.values).is_none())
     }
 
     pub(crate) fn names(&self) -> String {
@@ -93,6 +108,62 @@ fn resembles(value: &str, field: &str) -> bool {
     }
 }
 
+/// The usual spellings of a field below the values of its container, its Pod or its object, each with the value there.
+fn tails_of(goal: &Goal<'_>) -> Vec<(ValuePath, Value)> {
+    let [field] = goal.fields else {
+        return Vec::new();
+    };
+    let is_structure = |part: &&Part| !matches!(part, Part::Name(name) if !["spec", "template", "jobTemplate", "metadata", "containers", "initContainers"].contains(&&**name));
+    let start = field.0.iter().take_while(is_structure).count();
+    // Helm replaces a list as a whole.
+    let end = start
+        + field.0[start..]
+            .iter()
+            .take_while(|part| matches!(part, Part::Name(_)))
+            .count();
+    let tail: ValuePath = Field(field.0[start..end].to_vec())
+        .names()
+        .map(str::to_owned)
+        .collect();
+    let value = |length: usize| {
+        field
+            .start(length)
+            .get(goal.wanted)
+            .cloned()
+            .unwrap_or_default()
+    };
+    let under = |names: &[&str], rest: &[String]| {
+        names
+            .iter()
+            .map(|name| (*name).to_owned())
+            .chain(rest.iter().cloned())
+            .collect::<ValuePath>()
+    };
+    let mut tails = Vec::new();
+    if let Some(Part::Keyed(key)) = field.0.get(end)
+        && let Some(Value::String(name)) = key.get("name")
+    {
+        let item = value(end + 1);
+        tails.push((
+            [&tail[..], std::slice::from_ref(name)].concat(),
+            item["value"].clone(),
+        ));
+    }
+    if let Some((first, rest)) = tail.split_first() {
+        tails.push((tail.clone(), value(end)));
+        match first.strip_suffix("Probe") {
+            Some(probe) => tails.push((under(&["probes", probe, "spec"], rest), value(end))),
+            None if !field.names().any(|name| name.ends_with("ontainers"))
+                && field.names().any(|name| name == "template") =>
+            {
+                tails.push((under(&["pod"], &tail), value(end)))
+            }
+            None => {}
+        }
+    }
+    tails
+}
+
 impl ChartValues {
     /// Many charts have a list of manifests that they deploy as they are.
     fn extra_manifests(&self, paths: &BTreeSet<ValuePath>, goal: &Goal<'_>) -> Vec<Setting> {
@@ -128,9 +199,13 @@ impl ChartValues {
         }
         let mut named = Vec::new();
         for path in &paths {
+            // A path with a name that nothing in the goal has is probably that of another component.
+            let affinity = goal.affinity(path.iter().map(String::as_str));
+            let is_new = Field::named(path).get(&self.own).is_none();
             let rank = (
-                goal.affinity(path.iter().map(String::as_str)),
-                std::cmp::Reverse(path.len()),
+                is_new,
+                path.len().saturating_sub(affinity),
+                std::cmp::Reverse(affinity),
             );
             let settings = self
                 .as_image(path, goal)
@@ -138,13 +213,7 @@ impl ChartValues {
                 .chain(self.as_namesake(path, goal));
             named.extend(settings.map(|setting| (rank, setting)));
         }
-        // A path with a name that nothing in the goal has is probably that of another component.
-        named.sort_by_key(|((affinity, length), _)| {
-            (
-                length.0.saturating_sub(*affinity),
-                std::cmp::Reverse(*affinity),
-            )
-        });
+        named.sort_by_key(|(rank, _)| *rank);
         let mut traced = tracing::sources(&self.effective, goal);
         traced.sort_by_key(|(.., rank)| std::cmp::Reverse(*rank));
         let (likely, unlikely): (Vec<_>, Vec<_>) =
@@ -155,14 +224,58 @@ impl ChartValues {
                 .filter_map(|(pointer, value, _)| self.at_pointer(&pointer, value))
         };
         let mut named = named.into_iter().map(|(_, setting)| setting);
-        let best: Vec<_> = named.by_ref().take(MAX_GUESSES / 2).collect();
+        let best: Vec<_> = named.by_ref().take(MAX_GUESSES / 10).collect();
+        let good: Vec<_> = named.by_ref().take(MAX_GUESSES / 3).collect();
         settings(likely)
             .take(MAX_GUESSES / 4)
             .chain(best)
+            .chain(self.beside_own(goal).into_iter().take(MAX_GUESSES / 4))
+            .chain(good)
             .chain(settings(unlikely))
             .chain(named)
             .take(MAX_GUESSES)
             .collect()
+    }
+
+    /// A generic chart names nothing in its defaults, and takes a part of a Pod's spec under keys that the release chooses.
+    fn beside_own(&self, goal: &Goal<'_>) -> Vec<Setting> {
+        let mut homes = BTreeSet::from([Vec::new()]);
+        add_paths(&self.own, &Vec::new(), &mut homes);
+        let mut homes: Vec<_> = homes
+            .into_iter()
+            .filter(|path| {
+                Field::named(path)
+                    .get(&self.own)
+                    .is_some_and(Value::is_object)
+            })
+            .collect();
+        // What is named after the container holds its fields, and what is named after the object holds the others.
+        let context = format!("{} {:?}", goal.object.name, goal.fields);
+        let is_of_a_container = goal
+            .fields
+            .iter()
+            .any(|field| field.names().any(|name| name.ends_with("ontainers")));
+        homes.sort_by_key(|path| {
+            let own = Field::named(path).get(&self.own).unwrap_or(&Value::Null);
+            let is_named = path
+                .last()
+                .is_some_and(|name| name == "main" || context.contains(&**name));
+            let is_a_container = ["image", "env", "resources"]
+                .iter()
+                .any(|key| own.get(key).is_some());
+            (is_a_container != is_of_a_container, !is_named, path.len())
+        });
+        let tails: Vec<_> = tails_of(goal)
+            .into_iter()
+            .filter(|(tail, _)| tail.first().is_some_and(|name| self.words.contains(name)))
+            .collect();
+        let at = |home: &ValuePath| {
+            tails
+                .iter()
+                .map(|(tail, value)| Setting::of(vec![([&home[..], tail].concat(), value.clone())]))
+                .collect::<Vec<_>>()
+        };
+        homes.iter().flat_map(at).collect()
     }
 
     /// For a deletion, turns off each value that is on.

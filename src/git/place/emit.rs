@@ -113,7 +113,7 @@ pub(super) fn has_children(value: &Value) -> bool {
 }
 
 /// In block style, beginning in column `indent`. The first line is not indented, and the last has no line break.
-pub(super) fn block(value: &Value, indent: usize) -> String {
+pub(crate) fn block(value: &Value, indent: usize) -> String {
     let lines: Vec<_> = match value {
         Value::Object(fields) if !fields.is_empty() => entries(fields)
             .into_iter()

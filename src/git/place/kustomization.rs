@@ -98,22 +98,35 @@ fn set_literal(kustomization: &mut Value, generator: &Field, key: &str, text: Op
 
 /// A strategic merge patch is easier to read and survives a reordered base. A JSON patch can do what that cannot: remove
 /// a field, put an item last, or reach into a custom resource's list.
-pub(crate) fn new_patches(kustomization: &SourceDocument<'_>, goal: &Goal<'_>) -> Vec<Edits> {
-    let mut proposals = Vec::new();
-    for name in names(&kustomization.value, goal) {
-        let mut merge = json!({"apiVersion": goal.rendered["apiVersion"], "kind": goal.object.kind, "metadata": {"name": name}});
-        goal.apply_to(&mut merge);
-        let can_merge = goal.fields.iter().all(|field| field.get(&merge).is_some());
-        for patch in can_merge
-            .then_some(merge)
-            .into_iter()
-            .chain([operations(goal).into()])
-        {
-            let entry = json!({"target": {"kind": goal.object.kind, "name": name}, "patch": emit::block(&patch, 0) + "\n"});
-            proposals.extend(kustomization.propose(|value| push(value, "patches", entry)));
-        }
+pub(crate) fn patch_entries(name: &str, goal: &Goal<'_>) -> Vec<Value> {
+    let mut merge = json!({"apiVersion": goal.rendered["apiVersion"], "kind": goal.object.kind, "metadata": {"name": name}});
+    goal.apply_to(&mut merge);
+    let can_merge = goal.fields.iter().all(|field| field.get(&merge).is_some());
+    let patches = can_merge
+        .then_some(merge)
+        .into_iter()
+        .chain([operations(goal).into()]);
+    patches.map(|patch| json!({"target": {"kind": goal.object.kind, "name": name}, "patch": patch_text(&patch)})).collect()
+}
+
+/// kustomize trims a patch, which would take the line end off a text that stands last in it.
+fn patch_text(patch: &Value) -> String {
+    let text = emit::block(patch, 0);
+    let survives = documents(&text).is_ok_and(|read| read == std::slice::from_ref(patch));
+    text + if survives {
+        "\n"
+    } else {
+        "\n# This keeps the line end above.\n"
     }
-    proposals
+}
+
+pub(crate) fn new_patches(kustomization: &SourceDocument<'_>, goal: &Goal<'_>) -> Vec<Edits> {
+    let entries = names(&kustomization.value, goal)
+        .into_iter()
+        .flat_map(|name| patch_entries(&name, goal));
+    entries
+        .filter_map(|entry| kustomization.propose(|value| push(value, "patches", entry)))
+        .collect()
 }
 
 /// Each position in a list is guarded by a test of the item's name, so that a reordered base fails the build.
@@ -179,7 +192,9 @@ pub(crate) enum Named {
 }
 
 /// Fields that hold data, or paths inside an object. Any other text may name a file, whatever its field is called.
-const NOT_FILES: [&str; 13] = [
+const NOT_FILES: [&str; 15] = [
+    "repo",
+    "valuesinline",
     "annotations",
     "commonannotations",
     "commonlabels",
@@ -293,7 +308,7 @@ pub(crate) fn used_by_others(all: &Files, folder: &str) -> BTreeSet<String> {
     used
 }
 
-pub(super) fn push(kustomization: &mut Value, list: &str, entry: Value) {
+pub(crate) fn push(kustomization: &mut Value, list: &str, entry: Value) {
     let entries = [items_of(&kustomization[list]), &[entry]].concat();
     Field::named([list]).set(kustomization, Some(entries.into()), &Value::Null);
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::fields::diff::{Changes, Extent};
+use crate::fields::diff::{Change, Changes, Extent};
 use crate::fields::field::Field;
+use crate::fields::path::Step;
 use crate::fields::sensitive::label;
 use crate::git::compare::creation;
 use crate::git::rendering::Rendering;
+use crate::k8s::image::Image;
 use crate::k8s::json::Document;
 use crate::k8s::object::ObjectRef;
 
@@ -38,6 +40,32 @@ pub(crate) enum Order {
     Any,
 }
 
+/// The fields in which two renderings differ, apart from the wanted ones.
+#[derive(Default)]
+pub(crate) struct Differences {
+    /// Those that merely follow a wanted field.
+    pub followers: BTreeSet<String>,
+    pub others: BTreeSet<String>,
+}
+
+/// Charts put a checksum of a ConfigMap on their pods, so that these restart when it changes.
+fn is_checksum(change: &Change<'_>) -> bool {
+    let names: Vec<_> = change.path.iter().filter_map(Step::field).collect();
+    matches!(names[..], [.., "annotations", key] if key.to_lowercase().contains("checksum"))
+}
+
+/// Whether it is another use of an image that is being replaced, or a label that tells that image's version.
+fn follows_an_image(change: &Change<'_>, [old, new]: [&str; 2]) -> bool {
+    let (before, after) = (change.before().text(), change.after().text());
+    match change.path.last().and_then(Step::field) {
+        Some("image") => before == old && after == new,
+        Some("app.kubernetes.io/version") => {
+            before == Image::parse(old).tag && after == Image::parse(new).tag
+        }
+        _ => false,
+    }
+}
+
 impl Rendering {
     pub(crate) fn has(&self, wanted: &Wanted<'_>) -> bool {
         match self.get(wanted.object) {
@@ -51,14 +79,23 @@ impl Rendering {
         }
     }
 
-    /// Each field that differs in `after`, apart from the wanted ones that it has.
-    pub(crate) fn other_differences(
+    fn replaced_image<'a>(&'a self, wanted: &Wanted<'a>) -> Option<[&'a str; 2]> {
+        let [old, new] = [self.get(wanted.object)?, wanted.live]
+            .map(|object| wanted.field.get(object)?.as_str());
+        Some([old?, new?]).filter(|_| wanted.field.last_name() == "image")
+    }
+
+    pub(crate) fn differences(
         &self,
         after: &Self,
         wanted: &[Wanted<'_>],
         order: Order,
-    ) -> BTreeSet<String> {
-        let mut differences = BTreeSet::new();
+    ) -> Differences {
+        let images: Vec<_> = wanted
+            .iter()
+            .filter_map(|wanted| self.replaced_image(wanted))
+            .collect();
+        let mut differences = Differences::default();
         for key in self.objects().keys().chain(
             after
                 .objects()
@@ -70,7 +107,9 @@ impl Rendering {
                     (it.is_deletion() && self.key_of(it.object) == Some(key))
                         || (it.is_creation() && after.key_of(it.object) == Some(key))
                 });
-                differences.extend((!is_wanted).then(|| key.to_string()));
+                differences
+                    .others
+                    .extend((!is_wanted).then(|| key.to_string()));
                 continue;
             };
             if old == new {
@@ -97,8 +136,27 @@ impl Rendering {
                 .list
                 .iter()
                 .filter(|change| !change.is_between_empties());
-            differences.extend(real.map(|change| format!("{} of {key}", label(key, change))));
-            differences.extend(changes.cut.then(|| key.to_string()));
+            for change in real {
+                // Another container of the edited object could have been edited too, and was not.
+                let is_elsewhere = !wanted
+                    .iter()
+                    .any(|wanted| after.key_of(wanted.object) == Some(key))
+                    || change.path.last().and_then(Step::field) != Some("image");
+                let follows = is_checksum(change)
+                    || (is_elsewhere
+                        && images
+                            .iter()
+                            .any(|images| follows_an_image(change, *images)));
+                if follows {
+                    &mut differences.followers
+                } else {
+                    &mut differences.others
+                }
+                .insert(format!("{} of {key}", label(key, change)));
+            }
+            differences
+                .others
+                .extend(changes.cut.then(|| key.to_string()));
         }
         differences
     }
@@ -156,12 +214,12 @@ mod tests {
             (json!({"a": "3"}), 1, vec!["data.a of ConfigMap settings"]),
             (json!({"a": "2"}), 2, vec!["spec.size of Deployment web"]),
         ] {
-            let found = before.other_differences(
+            let found = before.differences(
                 &rendering("cccccccccc", &data, size),
                 &wanted,
                 Order::AsLive,
             );
-            assert_eq!(found.iter().collect::<Vec<_>>(), expected);
+            assert_eq!(found.others.iter().collect::<Vec<_>>(), expected);
         }
     }
 }

@@ -19,6 +19,42 @@ enum Step<'a> {
     Insert(Route<'a>, Option<usize>, &'a Value),
 }
 
+impl<'a> Step<'a> {
+    fn route(&self) -> &Route<'a> {
+        let (Self::Replace(route, _)
+        | Self::Remove(route)
+        | Self::Add(route, ..)
+        | Self::Insert(route, ..)) = self;
+        route
+    }
+}
+
+/// Of a repeated key the last one counts, and `yamlpath` finds the first. So the earlier ones on the route get another name of
+/// the same length.
+fn without_repeats(text: &str, route: &Route<'_>) -> Option<Document> {
+    let mut document = match route.parent() {
+        Some(parent) => without_repeats(text, &parent)?,
+        None => Document::new(text).ok()?,
+    };
+    while let Some(renamed) =
+        with_first_key_renamed(&document, route).filter(|renamed| renamed.query_exists(route))
+    {
+        document = renamed;
+    }
+    Some(document)
+}
+
+fn with_first_key_renamed(document: &Document, route: &Route<'_>) -> Option<Document> {
+    let (start, end) = document.query_key_only(route).ok()?.location.byte_span;
+    let mut text = document.source().to_owned();
+    let key = text
+        .get(start..end)
+        .filter(|key| text[end..].contains(key.trim_matches(['"', '\''])))?;
+    let at = start + key.find(|c: char| c.is_ascii_alphanumeric())?;
+    text.replace_range(at..=at, "_");
+    Document::new(text).ok()
+}
+
 /// Returns `None` unless the new text reads as exactly `new`. It may not, if an anchor or a tag is in the way.
 pub fn rewrite(text: &str, old: &Value, new: &Value) -> Option<String> {
     let is_crlf =
@@ -39,7 +75,8 @@ pub fn rewrite(text: &str, old: &Value, new: &Value) -> Option<String> {
         let mut steps = Vec::new();
         plan(&Route::default(), old, new, &mut steps);
         for step in steps {
-            let (span, replacement) = Source(&Document::new(&text).ok()?).splice(&step)?;
+            let (span, replacement) =
+                Source(&without_repeats(&text, step.route())?).splice(&step)?;
             // The value of an alias lies at its anchor, which comes before the key.
             text.get(span.clone())?;
             text.replace_range(span, &replacement);

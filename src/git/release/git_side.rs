@@ -120,7 +120,14 @@ impl GitSide {
             )));
         }
         let redefined = Definer::redefined(definer.as_deref(), context);
-        let origins = source_settings::origins(&manager, &redefined);
+        let mut origins = source_settings::origins(&manager, &redefined);
+        // The values of a release whose chart is in another repository can still be changed here.
+        if let (Some(checkout), true) = (
+            &context.repositories.checkout,
+            release.manager.is(HELM_RELEASE) && definer.is_some(),
+        ) {
+            origins.retain(|origin| checkout.is_of(origin));
+        }
         let (checkout, origin) = if origins.is_empty() {
             (None, None)
         } else {

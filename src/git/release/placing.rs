@@ -6,14 +6,20 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::target::{Outcome, Side, Target};
+use crate::fields::field::Field;
 use crate::fields::unknown::Unknown;
 use crate::git::compare::creation::manifest_of;
 use crate::git::place::chart::Setting;
 use crate::git::place::document::{SourceDocument, source_documents};
 use crate::git::place::proof::{Order, Wanted};
-use crate::git::place::{self, Edits, Files, Goal, creation, deletion, manifests, tracing};
+use crate::git::place::{
+    self, Edits, Files, Goal, creation, deletion, kustomization, manifests, tracing,
+};
 use crate::git::rendering::Rendering;
+use crate::gitops::argo::helm_charts::{InflatedChart, inflated_charts};
 use crate::gitops::source_settings::{Build, Helm, Values};
+use crate::gitops::{HELM_RELEASE, paths};
+use crate::k8s::manifest::items_of;
 use crate::k8s::object::SECRET;
 
 /// How many of the other fields that a change would alter are named.
@@ -28,14 +34,10 @@ struct Search<'s, 'a> {
     closest: Option<BTreeSet<String>>,
     /// The chart's values that yield the field, if it was only their place that was lacking.
     setting: Option<String>,
-}
-
-/// Charts put a checksum of a ConfigMap on their pods, so that these restart when it changes.
-pub(crate) fn is_checksum(difference: &str) -> bool {
-    let label = difference.split(" of ").next().unwrap_or_default();
-    label
-        .split_once("metadata.annotations")
-        .is_some_and(|(_, key)| key.to_lowercase().contains("checksum"))
+    /// The value of the chart that is likeliest to have to do with the field.
+    nearest: Option<String>,
+    /// Whether the values of a chart have been given up on.
+    is_a_patch: bool,
 }
 
 /// Argo CD and Flux both read `$$` as one `$`, where they substitute at all.
@@ -52,14 +54,18 @@ impl Target<'_> {
     /// Keeps the change that yields `wanted`, or fails with the cause. `all` may change along with it.
     pub(crate) fn place(&mut self, wanted: &Wanted<'_>, all: &[Wanted<'_>]) -> Result<(), String> {
         if !self.outcome.rendering.has(wanted) {
-            self.outcome = Search {
+            let mut search = Search {
                 target: self,
                 wanted,
                 all,
                 closest: None,
                 setting: None,
-            }
-            .run()?;
+                nearest: None,
+                is_a_patch: false,
+            };
+            let (outcome, is_a_patch) = (search.run()?, search.is_a_patch);
+            self.outcome = outcome;
+            self.notes.extend(is_a_patch.then(|| format!("The chart has no value for {} of {} alone, so this is a patch of what it renders.", wanted.label, wanted.object)));
         }
         Ok(())
     }
@@ -162,7 +168,10 @@ impl Search<'_, '_> {
             place::proposals
         };
         // A value that the manager itself gives wins over its files, so there a change of the files proves nothing.
-        self.first_proven(Side::Manager, propose(own, overlay.as_deref(), goal), order)
+        self.in_inflated_charts(goal, own)
+            .or_else(|| {
+                self.first_proven(Side::Manager, propose(own, overlay.as_deref(), goal), order)
+            })
             .or_else(|| {
                 self.first_proven(
                     Side::Definer,
@@ -175,6 +184,7 @@ impl Search<'_, '_> {
                     .iter()
                     .find_map(|(at, helm)| self.in_values(*at, helm, goal, [own, definers]))
             })
+            .or_else(|| self.by_post_renderer(goal, definers))
     }
 
     fn cause(&self, goal: &Goal<'_>, own: &Files) -> String {
@@ -209,7 +219,19 @@ impl Search<'_, '_> {
                 "{file} takes it from a variable, which is not set in a file that is {manager}'s alone"
             )
         } else if self.target.charts().next().is_some() {
-            "no value of the chart was found that yields it".into()
+            let nearest = self
+                .nearest
+                .as_ref()
+                .map(|names| format!("; the nearest is {names}"))
+                .unwrap_or_default();
+            let patch = if manager.is(HELM_RELEASE) {
+                "no post-renderer could be added to its HelmRelease here"
+            } else {
+                "Argo CD cannot patch a Helm source"
+            };
+            format!(
+                "no value of the chart was found that yields it{nearest}. Since {patch}, add a value to the chart"
+            )
         } else if own.is_empty() {
             format!("the files of {manager} are shared with another overlay or manager")
         } else {
@@ -223,12 +245,12 @@ impl Search<'_, '_> {
         if !after.has(self.wanted) {
             return false;
         }
-        let mut others = self
+        let others = self
             .target
             .outcome
             .rendering
-            .other_differences(after, self.all, order);
-        others.retain(|difference| !is_checksum(difference));
+            .differences(after, self.all, order)
+            .others;
         let is_clean = others.is_empty();
         if !is_clean
             && self
@@ -255,23 +277,44 @@ impl Search<'_, '_> {
         position: usize,
         helm: &Helm,
         goal: &Goal<'_>,
-        [own, definers]: [&Files; 2],
+        files: [&Files; 2],
     ) -> Option<Outcome> {
         let (context, setup) = (self.target.context, &self.target.outcome.setup);
-        let guesses = context
-            .renderer
-            .chart_values(&setup.tree, helm)
-            .ok()?
-            .guesses(goal);
-        let setting = guesses.into_iter().find(|setting| {
-            let (mut trial, mut helm) = (setup.clone(), helm.clone());
-            helm.values.push(Values::Inline(setting.values.clone()));
-            trial.settings.builds[position] = Build::Helm(Box::new(helm));
-            trial
+        let values = context.renderer.chart_values(&setup.tree, helm).ok()?;
+        let guesses = values.guesses(goal);
+        self.nearest = guesses
+            .iter()
+            .find(|setting| setting.is_within(&values.effective))
+            .map(Setting::names);
+        for setting in guesses {
+            // A null on top would not take a key out of the release's own values, so that is tried in its place.
+            if setting.is_removal()
+                && setting.is_within(&values.own)
+                && let Some(outcome) = self.with_setting(helm, &setting, files)
+            {
+                return Some(outcome);
+            }
+            let (mut trial, mut with_it) = (setup.clone(), helm.clone());
+            with_it.values.push(Values::Inline(setting.values.clone()));
+            trial.settings.builds[position] = Build::Helm(Box::new(with_it));
+            if trial
                 .render(context)
                 .is_ok_and(|after| self.passes(&after, Order::Any))
-        })?;
-        self.setting = Some(setting.names());
+            {
+                self.setting = Some(setting.names());
+                return self.with_setting(helm, &setting, files);
+            }
+        }
+        None
+    }
+
+    /// Finds a place for the chart's value.
+    fn with_setting(
+        &mut self,
+        helm: &Helm,
+        setting: &Setting,
+        [own, definers]: [&Files; 2],
+    ) -> Option<Outcome> {
         let in_values_files = |files| {
             let homes = source_documents(files)
                 .into_iter()
@@ -289,10 +332,106 @@ impl Search<'_, '_> {
             .or_else(|| {
                 self.first_proven(
                     Side::Definer,
-                    self.in_the_manager(helm, &setting, definers)?,
+                    self.in_the_manager(helm, setting, definers)?,
                     Order::Any,
                 )
             })
+    }
+
+    /// For the charts that the overlay inflates. Only a whole build shows what their values yield.
+    fn in_inflated_charts(&mut self, goal: &Goal<'_>, own: &Files) -> Option<Outcome> {
+        let (target, documents) = (self.target, source_documents(own));
+        let (file, tree) = (target.overlay(Side::Manager)?, &target.outcome.setup.tree);
+        let overlay = documents
+            .iter()
+            .find(|source| source.file == file && !source.is_embedded())?;
+        let is_written_out = documents.iter().any(|source| {
+            source.value["kind"] == *goal.object.kind
+                && source.value["metadata"]["name"] == *goal.object.name
+                && !source.is_embedded()
+        });
+        let charts = inflated_charts(tree, &overlay.value, paths::split(&file).0)
+            .ok()
+            .filter(|_| !is_written_out)?;
+        for InflatedChart { helm, .. } in &charts {
+            let homes: Vec<_> = helm
+                .values_files()
+                .rev()
+                .filter_map(|file| {
+                    documents
+                        .iter()
+                        .find(|source| source.file == file && !source.is_embedded())
+                })
+                .collect();
+            for setting in target
+                .context
+                .renderer
+                .chart_values(tree, helm)
+                .ok()?
+                .guesses(goal)
+            {
+                let mut inline = helm.inline.get(&overlay.value).cloned().unwrap_or_default();
+                let proposal = if let Some(home) = homes
+                    .iter()
+                    .find(|home| setting.is_within(&home.value))
+                    .or(homes.first())
+                    .filter(|_| !setting.is_within(&inline))
+                {
+                    home.propose(|values| setting.apply_to(values, false))
+                } else {
+                    setting.apply_to(&mut inline, false);
+                    overlay.propose(|kustomization| {
+                        helm.inline.set(kustomization, Some(inline), &Value::Null)
+                    })
+                };
+                if let Some(outcome) =
+                    self.first_proven(Side::Manager, Vec::from_iter(proposal), Order::Any)
+                {
+                    return Some(outcome);
+                }
+            }
+        }
+        self.is_a_patch = !charts.is_empty();
+        None
+    }
+
+    /// Flux runs kustomize over what a chart renders. Argo CD has no such thing.
+    fn by_post_renderer(&mut self, goal: &Goal<'_>, definers: &Files) -> Option<Outcome> {
+        let target = self.target;
+        let rendered = target
+            .outcome
+            .definitions
+            .as_ref()?
+            .get(target.manager)
+            .filter(|_| target.manager.is(HELM_RELEASE) && !self.wanted.is_deletion())?;
+        let field = Field::named(["spec", "postRenderers"]);
+        let proposals = |entry| {
+            let mut renderers = items_of(&rendered["spec"]["postRenderers"]).to_vec();
+            let mut last = renderers.pop().unwrap_or_default();
+            kustomization::push(&mut last["kustomize"], "patches", entry);
+            let mut wanted = rendered.clone();
+            field.set(
+                &mut wanted,
+                Some(renderers.into_iter().chain([last]).collect()),
+                &Value::Null,
+            );
+            let goal = Goal {
+                object: target.manager,
+                fields: std::slice::from_ref(&field),
+                wanted: &wanted,
+                rendered,
+            };
+            place::proposals(definers, target.overlay(Side::Definer).as_deref(), &goal)
+        };
+        self.is_a_patch = true;
+        self.first_proven(
+            Side::Definer,
+            kustomization::patch_entries(&goal.object.name, goal)
+                .into_iter()
+                .flat_map(proposals)
+                .collect(),
+            Order::Any,
+        )
     }
 
     /// The manager's own values are one more field of a manifest, which its definer renders.

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use serde_json::Value;
+
 use super::definer::Redefined;
 use super::readers::Readers;
 use super::repositories::{Context, Definer, Setup};
@@ -10,7 +12,9 @@ use crate::git::checkout::Tree;
 use crate::git::place::{Edits, Files, creation, kustomization};
 use crate::git::render::kustomization_in;
 use crate::git::rendering::{ENCRYPTED, Rendering};
+use crate::gitops::paths;
 use crate::gitops::source_settings::{Build, Helm, Origin, Revision};
+use crate::k8s::manifest::{documents, items_of, text_of};
 use crate::k8s::object::ObjectRef;
 
 /// Whose file a proposal changes.
@@ -44,8 +48,27 @@ pub(crate) struct Target<'a> {
     /// Why a commit here cannot change the files that the manager reads itself.
     pub(super) obstacle: Option<String>,
     pub(super) outcome: Outcome,
+    /// What a reviewer should know about the changes that were kept.
+    pub notes: Vec<String>,
     readers: &'a Readers,
     route: Route<'a>,
+}
+
+/// A chart that merely builds on a library has templates of its own, and is no wrapper: its values are defaults.
+fn wraps_others(tree: &Tree, chart: &str) -> bool {
+    let within = |name| paths::join(chart, name).unwrap_or_default();
+    let read = |name| documents(&tree.text(&within(name))?).ok()?.pop();
+    let (definition, values) = (
+        read("Chart.yaml").unwrap_or_default(),
+        read("values.yaml").unwrap_or_default(),
+    );
+    let is_configured = |dependency: &Value| {
+        values[text_of(dependency.get("alias").unwrap_or(&dependency["name"]))].is_object()
+    };
+    tree.files_below(&within("templates")).is_empty()
+        || items_of(&definition["dependencies"])
+            .iter()
+            .any(is_configured)
 }
 
 impl Route<'_> {
@@ -133,6 +156,7 @@ impl<'a> Target<'a> {
             context,
             manager: &release.manager,
             obstacle,
+            notes: Vec::new(),
             outcome: route.outcome(context, edits, definitions)?,
             readers,
             route,
@@ -250,7 +274,7 @@ impl<'a> Target<'a> {
                     );
                 }
                 Build::Helm(helm) => {
-                    match helm.own_values_file(|path| !tree.files_below(path).is_empty()) {
+                    match helm.own_values_file(|chart| wraps_others(&tree, chart)) {
                         Some(file) if tree.has_file(&file) => files.extend(tree.editable([&*file])),
                         missing => files.extend(missing.map(|file| (file, String::new()))),
                     }

@@ -9,9 +9,9 @@ use std::rc::Rc;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use crate::git::checkout::Tree;
 use crate::git::checkout::scratch::Scratch;
 use crate::git::checkout::tools::run;
+use crate::git::checkout::{Checkout, Tree, fetch};
 use crate::git::place::chart::{self, ChartValues};
 use crate::gitops::paths;
 use crate::gitops::source_settings::{Chart, Revision, is_exact_version};
@@ -24,7 +24,10 @@ const MAX_UNPACKED_BYTES: u64 = 256 << 20;
 
 /// Each packaged chart is downloaded once.
 #[derive(Default)]
-pub(super) struct Downloads(RefCell<HashMap<Chart, Rc<Scratch>>>);
+pub(super) struct Downloads {
+    packaged: RefCell<HashMap<Chart, Rc<Scratch>>>,
+    repositories: RefCell<HashMap<String, Rc<Checkout>>>,
+}
 
 pub(super) struct ChartExport<'a> {
     pub tree: &'a Tree,
@@ -34,6 +37,15 @@ pub(super) struct ChartExport<'a> {
 }
 
 impl Downloads {
+    fn tree(&self, url: &str, commit: &str) -> anyhow::Result<Tree> {
+        let mut known = self.repositories.borrow_mut();
+        if !known.contains_key(url) {
+            known.insert(url.into(), Rc::new(fetch(url)?));
+        }
+        Tree::of(&known[url], commit, url)
+            .map_err(|_| anyhow::anyhow!("the commit that its chart is from could not be fetched"))
+    }
+
     /// Returns the folder of the unpacked chart.
     fn get(&self, url: &str, name: &str, version: &str) -> anyhow::Result<PathBuf> {
         let key = Chart::Remote {
@@ -41,7 +53,7 @@ impl Downloads {
             name: name.into(),
             version: version.into(),
         };
-        if !self.0.borrow().contains_key(&key) {
+        if !self.packaged.borrow().contains_key(&key) {
             let schemes = ["oci://", "https://", "http://"];
             ensure!(
                 schemes.iter().any(|scheme| url.starts_with(scheme)),
@@ -63,9 +75,11 @@ impl Downloads {
                 &[&["pull", "--untar", &*version], &source[..]].concat(),
                 folder.path(),
             )?;
-            self.0.borrow_mut().insert(key.clone(), Rc::new(folder));
+            self.packaged
+                .borrow_mut()
+                .insert(key.clone(), Rc::new(folder));
         }
-        let mut unpacked = std::fs::read_dir(self.0.borrow()[&key].path())?
+        let mut unpacked = std::fs::read_dir(self.packaged.borrow()[&key].path())?
             .flatten()
             .map(|entry| entry.path());
         unpacked
@@ -85,6 +99,19 @@ impl ChartExport<'_> {
             Chart::Folder(folder) => {
                 self.tree.export_folder(folder, self.scratch, to)?;
                 self.add_dependencies(folder, to)
+            }
+            Chart::Elsewhere {
+                url,
+                commit,
+                folder,
+            } => {
+                let mut export = ChartExport {
+                    tree: &self.downloads.tree(url, commit)?,
+                    ..*self
+                };
+                export.add(&Chart::Folder(folder.clone()), to)?;
+                self.doubt = export.doubt;
+                Ok(())
             }
             Chart::Remote { url, name, version } => {
                 let folder = self.downloads.get(url, name, version)?;
@@ -221,6 +248,8 @@ pub(super) fn chart_defaults(chart: &Path) -> anyhow::Result<ChartValues> {
     };
     let mut values = ChartValues {
         effective: json!({}),
+        own: json!({}),
+        words: BTreeSet::new(),
         referenced: BTreeSet::new(),
     };
     for entry in walkdir::WalkDir::new(chart.join("templates"))

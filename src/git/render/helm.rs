@@ -214,6 +214,7 @@ impl Renderer {
         let (tree, scratch) = (&packaged_tree(tree, build)?, Scratch::new()?);
         self.export_chart(tree, build, &scratch)?;
         let mut values = chart_defaults(&scratch.path().join(CHART))?;
+        values.words = words_in_templates(scratch.path());
         for own in &build.values {
             let own = match own {
                 Values::File(file) | Values::OptionalFile(file) => {
@@ -223,6 +224,7 @@ impl Renderer {
                 }
                 Values::Inline(own) | Values::Secret(own) => Some(own.clone()),
             };
+            merge_into(&mut values.own, own.clone());
             merge_into(&mut values.effective, own);
         }
         Ok(values)

@@ -6,11 +6,13 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
 
+use super::charts::{ChartExport, Downloads};
 use super::{Yield, add_metadata};
 use crate::git::checkout::Tree;
 use crate::git::checkout::scratch::Scratch;
-use crate::git::checkout::tools::run;
+use crate::git::checkout::tools::{Missing, run};
 use crate::git::place::kustomization::{Named, named_in};
+use crate::gitops::argo::helm_charts::inflated_charts;
 use crate::gitops::paths;
 use crate::gitops::source_settings::{
     KUSTOMIZATION_FILES, Kustomize, Product, Revision, add_overrides,
@@ -47,13 +49,25 @@ fn generated_kustomization(tree: &Tree, folder: &str) -> Value {
 struct Export<'a> {
     tree: &'a Tree,
     scratch: &'a Scratch,
+    downloads: &'a Downloads,
     done: BTreeSet<String>,
+    has_charts: bool,
     doubt: Option<&'static str>,
 }
 
 impl Export<'_> {
     /// Copies what `settings`, a kustomization or a transformer's configuration in `folder`, names.
     fn add_named(&mut self, settings: &Value, folder: &str) -> anyhow::Result<()> {
+        for inflated in inflated_charts(self.tree, settings, folder)? {
+            let mut export = ChartExport {
+                tree: self.tree,
+                scratch: self.scratch,
+                downloads: self.downloads,
+                doubt: self.doubt,
+            };
+            export.add(&inflated.helm.chart, &inflated.folder)?;
+            (self.doubt, self.has_charts) = (export.doubt, true);
+        }
         for named in named_in(settings, folder) {
             match named {
                 Named::Outside(path) => bail!("the path {path} leads out of the repository"),
@@ -93,7 +107,11 @@ impl Export<'_> {
     }
 }
 
-pub(super) fn render(tree: &Tree, build: &Kustomize) -> anyhow::Result<Yield> {
+pub(super) fn render(
+    tree: &Tree,
+    build: &Kustomize,
+    downloads: &Downloads,
+) -> anyhow::Result<Yield> {
     let folder = &build.folder;
     ensure!(
         !tree.files_below(folder).is_empty(),
@@ -113,7 +131,9 @@ pub(super) fn render(tree: &Tree, build: &Kustomize) -> anyhow::Result<Yield> {
     let mut export = Export {
         tree,
         scratch: &scratch,
+        downloads,
         done: BTreeSet::new(),
+        has_charts: false,
         doubt: None,
     };
     export.add_named(&kustomization, folder)?;
@@ -121,7 +141,13 @@ pub(super) fn render(tree: &Tree, build: &Kustomize) -> anyhow::Result<Yield> {
         .or_else(|| paths::join(folder, KUSTOMIZATION_FILES[0]))
         .unwrap_or_default();
     scratch.write(&file, kustomization.to_string().as_bytes())?;
-    let mut yaml = run_build(&scratch.path().join(folder), "LoadRestrictionsNone")
+    // Argo CD can have deployed such a kustomization only with that flag, and Flux never does.
+    let helm = (export.has_charts && build.product == Product::ArgoCd).then_some("--enable-helm");
+    let flags: Vec<_> = ["--load-restrictor=LoadRestrictionsNone"]
+        .into_iter()
+        .chain(helm)
+        .collect();
+    let mut yaml = run_build(&scratch.path().join(folder), &flags)
         .map_err(|error| without_scratch(&error, &scratch))?;
     if let Some(variables) = &build.variables {
         yaml = variables.substitute(&yaml);
@@ -145,13 +171,13 @@ pub(super) fn post_render(yaml: &str, renderer: &Value) -> anyhow::Result<String
     add_overrides(&mut kustomization, renderer, Product::Flux);
     scratch.write("all.yaml", yaml.as_bytes())?;
     scratch.write(KUSTOMIZATION_FILES[0], kustomization.to_string().as_bytes())?;
-    run_build(scratch.path(), "LoadRestrictionsRootOnly")
+    run_build(scratch.path(), &[])
 }
 
-fn run_build(folder: &Path, restriction: &str) -> anyhow::Result<String> {
-    run(
-        "kustomize",
-        &["build", "--load-restrictor", restriction, "."],
-        folder,
-    )
+fn run_build(folder: &Path, flags: &[&str]) -> anyhow::Result<String> {
+    let build = |program, command| run(program, &[&[command], flags, &["."]].concat(), folder);
+    match build("kustomize", "build") {
+        Err(error) if error.is::<Missing>() => build("kubectl", "kustomize"),
+        built => built,
+    }
 }

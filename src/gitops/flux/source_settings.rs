@@ -9,8 +9,8 @@ use crate::fields::field::Field;
 use crate::fields::managed::{self, Ownership};
 use crate::fields::unknown::Unknown;
 use crate::gitops::source_settings::{
-    AppliedRevision, Build, Chart, Helm, Kustomize, Origin, Product, Related, SourceSettings,
-    Surroundings, Values, commit_of, inside, is_exact_version, only_known,
+    AppliedRevision, Build, Chart, Helm, Kustomize, Origin, Product, Related, Revision,
+    SourceSettings, Surroundings, Values, commit_of, inside, is_exact_version, only_known,
 };
 use crate::k8s::json::Document;
 use crate::k8s::manifest::{documents, items_of, text_of};
@@ -83,9 +83,50 @@ fn applied_revision(manager: &Value) -> &Value {
     }
 }
 
+/// `flux push artifact` notes where an artifact was made from.
+fn origin_of_artifact(manager: &Value, repository: &Value) -> Option<Origin> {
+    let noted = &repository["status"]["artifact"]["metadata"];
+    let revision = &noted["org.opencontainers.image.revision"];
+    let is_applied = *applied_revision(manager) == repository["status"]["artifact"]["revision"];
+    let commit = commit_of(if is_applied {
+        revision
+    } else {
+        &manager["status"]["lastAppliedOriginRevision"]
+    });
+    let (follows, _) = text_of(revision)
+        .rsplit_once('@')
+        .or(text_of(revision).rsplit_once('/'))
+        .unwrap_or_default();
+    Some(Origin {
+        url: noted["org.opencontainers.image.source"].as_str()?.into(),
+        follows: follows.trim_start_matches("refs/heads/").into(),
+        fetched: commit_of(revision),
+        applied: Vec::from_iter((!commit.is_empty()).then(|| AppliedRevision {
+            commit,
+            manager: manager.clone(),
+            only: None,
+        })),
+    })
+}
+
+/// An artifact does not say which folder it was made from. Only one may fit, and the check of the rendering tells if it does.
+fn top_of_artifact(path: &str, revision: &dyn Revision) -> Result<String, String> {
+    let path = inside("", path)?;
+    let tops = revision.folders_with(&path);
+    match tops.first() {
+        Some(top) if top.is_empty() || tops.len() == 1 => Ok(top.clone()),
+        Some(_) => Err(format!(
+            "its artifact may have been made from any of several folders that have {path}"
+        )),
+        None => Ok(String::new()),
+    }
+}
+
 pub(in crate::gitops) fn origin(manager: &Value, around: &dyn Surroundings) -> Option<Origin> {
     let (source, _) = around.origin_of(&source_of(manager));
-    if source.kind != "GitRepository" {
+    if source.kind == "OCIRepository" && manager["kind"] == "Kustomization" {
+        return origin_of_artifact(manager, &around.related(&source).or_null());
+    } else if source.kind != "GitRepository" {
         return None;
     }
     let repository = around.related(&source).or_null();
@@ -220,6 +261,7 @@ fn variables(manager: &Value, around: &dyn Surroundings) -> Variables {
 pub(in crate::gitops) fn kustomization(
     manager: &Value,
     around: &dyn Surroundings,
+    revision: &dyn Revision,
 ) -> Result<SourceSettings, String> {
     let spec = &manager["spec"];
     only_known("spec", spec, KUSTOMIZATION_SETTINGS)?;
@@ -235,9 +277,16 @@ pub(in crate::gitops) fn kustomization(
     ] {
         overrides[key] = spec[key].clone();
     }
+    let is_from_an_artifact =
+        source_of(manager).kind == "OCIRepository" && origin(manager, around).is_some();
+    let top = if is_from_an_artifact {
+        top_of_artifact(text_of(&spec["path"]), revision)?
+    } else {
+        top_folder(manager, around)?
+    };
     let build = Kustomize {
         product: Product::Flux,
-        folder: inside(&top_folder(manager, around)?, text_of(&spec["path"]))?,
+        folder: inside(&top, text_of(&spec["path"]))?,
         overrides,
         metadata: spec["commonMetadata"].clone(),
         variables: spec.get("postBuild").map(|_| variables(manager, around)),
@@ -362,6 +411,7 @@ fn values_from(
 pub(in crate::gitops) fn helm_release(
     manager: &Value,
     around: &dyn Surroundings,
+    revision: &dyn Revision,
 ) -> Result<SourceSettings, String> {
     let (spec, template) = (&manager["spec"], &manager["spec"]["chart"]["spec"]);
     only_known("spec", spec, RELEASE_SETTINGS)?;
@@ -369,7 +419,7 @@ pub(in crate::gitops) fn helm_release(
     if spec["upgrade"]["preserveValues"] == true {
         return Err("it keeps the values of earlier releases, which Git no longer has".into());
     }
-    let chart = chart(manager, around)?;
+    let chart = chart(manager, around, revision)?;
     let mut values = Vec::new();
     for file in items_of(&template["valuesFiles"]) {
         let Chart::Folder(_) = chart else {
@@ -421,13 +471,24 @@ pub(in crate::gitops) fn helm_release(
     })
 }
 
-fn chart(manager: &Value, around: &dyn Surroundings) -> Result<Chart, String> {
+fn chart(
+    manager: &Value,
+    around: &dyn Surroundings,
+    revision: &dyn Revision,
+) -> Result<Chart, String> {
     let (template, source) = (&manager["spec"]["chart"]["spec"], source_of(manager));
     if !["HelmRepository", "OCIRepository"].contains(&&*source.kind) {
-        return Ok(Chart::Folder(inside(
-            &top_folder(manager, around)?,
-            text_of(&template["chart"]),
-        )?));
+        let folder = inside(&top_folder(manager, around)?, text_of(&template["chart"]))?;
+        return Ok(
+            match origin(manager, around).filter(|origin| !revision.is_of_repository(&origin.url)) {
+                Some(origin) => Chart::Elsewhere {
+                    url: origin.url,
+                    commit: origin.fetched,
+                    folder,
+                },
+                None => Chart::Folder(folder),
+            },
+        );
     }
     let Related::Found(repository) = around.related(&source) else {
         return Err(format!(
@@ -454,4 +515,82 @@ fn chart(manager: &Value, around: &dyn Surroundings) -> Result<Chart, String> {
             .ok_or("it is not known which version of its chart it has")?
             .into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    struct Artifact(Value, &'static [&'static str]);
+
+    impl Surroundings for Artifact {
+        fn related(&self, _: &ObjectRef) -> Related {
+            Related::Found(self.0.clone())
+        }
+
+        fn origin_of(&self, source: &ObjectRef) -> (ObjectRef, String) {
+            (source.clone(), String::new())
+        }
+    }
+
+    impl Revision for Artifact {
+        fn commit(&self) -> &'static str {
+            ""
+        }
+
+        fn has_file(&self, _: &str) -> bool {
+            false
+        }
+
+        fn text(&self, _: &str) -> Option<String> {
+            None
+        }
+
+        fn is_of_repository(&self, _: &str) -> bool {
+            true
+        }
+
+        fn folders_with(&self, _: &str) -> BTreeSet<String> {
+            self.1.iter().map(|top| (*top).to_owned()).collect()
+        }
+    }
+
+    #[test]
+    fn an_artifact_that_names_its_commit_stands_for_that_repository() {
+        let commit = "a".repeat(40);
+        let noted = json!({"org.opencontainers.image.source": "https://git.example.com/fleet", "org.opencontainers.image.revision": format!("main@sha1:{commit}")});
+        let repository =
+            json!({"status": {"artifact": {"revision": "latest@sha256:1", "metadata": noted}}});
+        let manager = json!({"kind": "Kustomization", "spec": {"path": "./prod", "sourceRef": {"kind": "OCIRepository", "name": "fleet"}}, "status": {"lastAppliedRevision": "latest@sha256:1"}});
+        let found = origin(&manager, &Artifact(repository.clone(), &[])).unwrap();
+        assert_eq!(
+            [
+                &*found.url,
+                &found.follows,
+                &found.fetched,
+                &found.applied[0].commit
+            ],
+            ["https://git.example.com/fleet", "main", &commit, &commit]
+        );
+        let folder = |artifact: Artifact| match kustomization(&manager, &artifact, &artifact)
+            .ok()?
+            .builds
+            .pop()?
+        {
+            Build::Kustomize(build) => Some(build.folder),
+            _ => None,
+        };
+        assert_eq!(
+            folder(Artifact(repository.clone(), &["", "other"])).unwrap(),
+            "prod"
+        );
+        assert_eq!(
+            folder(Artifact(repository.clone(), &["deploy"])).unwrap(),
+            "deploy/prod"
+        );
+        assert_eq!(folder(Artifact(repository, &["one", "two"])), None);
+        assert_eq!(folder(Artifact(json!({}), &[""])), None);
+    }
 }

@@ -236,6 +236,14 @@ fn only_the_api_server_is_believed(plane: &Plane) {
     }});
     plane.sandbox.write("review.json", &review.to_string());
     let address = plane.field("pod/handsoff-0 -n handsoff", ".status.podIP");
+    // kubectl itself also wants to get the Pod.
+    plane.ok(ADMIN, "kubectl -n handsoff create role getter --verb get --resource pods && kubectl -n handsoff create rolebinding getter --role getter --group tenants");
+    until("the reader may get it", || {
+        plane
+            .sh(TENANT, "kubectl -n handsoff get pod/handsoff-0")
+            .code
+            == 0
+    });
     let forward = "kubectl -n handsoff port-forward pod/handsoff-0 18443:8443";
     let _forward = plane.sandbox.spawn(
         "port-forward",

@@ -368,8 +368,8 @@ fn why_and_unlock_name_the_application_set(plane: &Plane) {
     );
     let said = plane.ok(DEV, "handsoff unlock deploy/web -n shop --reason INC-1");
     assert!(
-        said.find("create-only").unwrap() < said.rfind("skip-reconcile").unwrap(),
-        "the set is paused first: {said}"
+        said.contains("--pause") && !said.contains("skip-reconcile"),
+        "the set would take that annotation off at once: {said}"
     );
 }
 

@@ -83,7 +83,8 @@ const ROUTINE_WORK: &str = r#"
     dev | deny managed | kubectl annotate cm/settings force-sync=1
     dev | deny managed | kubectl patch cronjob/nightly -p '{"spec":{"suspend":true}}'
     # The policy's own operations
-    dev | deny managed | kubectl annotate queue/jobs example.com/purge=1 => operations: [{kinds: [example.com/Queue], paths: [/metadata/annotations/example.com~1purge]}]
+    dev | warn likely-operation | kubectl annotate queue/jobs example.com/purge=1 => looks like a trigger
+    dev | deny managed | kubectl annotate queue/jobs example.org/purge=1 => operations: [{kinds: [example.com/Queue], paths: [/metadata/annotations/example.org~1purge]}]
     dev | audit operation | kubectl annotate queue/jobs example.com/drain=1
     dev | deny managed | kubectl annotate queue/jobs argocd.argoproj.io/tracking-id- 2>&1 | tee /dev/stderr | grep -q operations: && exit 0; exit 1
     # What the manager lists, but does not keep as Git has it

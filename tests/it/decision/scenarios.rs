@@ -110,7 +110,8 @@ const LEGITIMATE_WRITES: &str = r#"
     dev | warn automation | kubectl patch cm/fluxed -p '{"data":{"colour":"red"}}' --as system:serviceaccount:shop:syncer --field-manager argocd-controller
     # Controllers
     horizontal-pod-autoscaler | allow | S=/apis/apps/v1/namespaces/shop/deployments/web/scale; kubectl get --raw $S | sed 's/"replicas":2/"replicas":3/' | kubectl replace --raw $S -f -
-    operator | audit automation | kubectl scale deploy/web --replicas 2
+    operator | audit automation | kubectl scale deploy/web --replicas 4
+    operator | audit reverted | kubectl scale deploy/web --replicas 2
     operator | warn automation | kubectl annotate deploy/web by=agent --field-manager kubernetes-mcp-server
     operator | allow | kubectl patch deploy/web --field-manager operator -p '{"metadata":{"finalizers":["example.com/mine"],"annotations":{"mine":"1"}}}'
     operator | allow | kubectl patch deploy/web --field-manager operator --type merge -p '{"metadata":{"finalizers":null}}'

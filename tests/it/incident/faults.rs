@@ -67,7 +67,7 @@ const ENDS: &str = r#"
 0 | +++ /dev/null | unlock namespace/shop INC-7 >/dev/null && k delete deploy/api && sleep 0.5 && h backport --ticket INC-7 --commit
 0 | Git has the edits | merge && h lock namespace/shop
 # shop: the edit comes first, and the pause afterwards
-1 | would undo | fresh && colleague unlock deploy/api INC-69 && handsoff unlock deploy/web -n shop --reason INC-70 && k set image deploy/web web=shop/web:70 && unlock deploy/web INC-70 && colleague h lock deploy/api && h lock deploy/web
+1 | would undo | fresh && colleague unlock deploy/web INC-69 && handsoff unlock deploy/web -n shop --reason INC-70 && k set image deploy/web web=shop/web:70 && unlock deploy/web INC-70 && colleague handsoff lock deploy/web -n shop --force && h lock deploy/web
 1 | would undo | h lock deploy/web
 0 | by force | handsoff lock deploy/web -n shop --force && await web:2.1 image web
 # shop: an edit that was not noted lies between two that were

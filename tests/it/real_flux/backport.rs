@@ -7,7 +7,9 @@ use crate::backport::artifact::serve_chart;
 use crate::backport::drawn::{self, Shape};
 use crate::backport::faults::{WEB, check_rows};
 use crate::backport::{BASE, CHART, all_five, backport, clone, drift, edit_everything};
-use crate::testbed::flux::{Flux, kustomization, release_from_git};
+use crate::fixtures::patched;
+use crate::testbed::flux::{Flux, git_repository, kustomization, release_from_git};
+use crate::testbed::git;
 use crate::testbed::plane::{ADMIN, DEV, Plane};
 use crate::testbed::server::Server;
 
@@ -239,6 +241,41 @@ fn each_known_pitfall_ends_in_the_right_value_or_a_refusal() {
     plane.ok(DEV, &format!("git -C work remote add cluster {}", flux.url));
     assert_eq!(drift(&plane, "-A --repo work"), [""; 0]);
     check_rows(&plane, ROWS);
+}
+
+const SHAPES: &str = r#"
+# far: a chart in another repository
+0 | "replicaCount":4 | h edit deploy/web --dry-run -p '{"spec":{"replicas":4}}'
+# far: a field that the chart has no value for
+0 | so this is a patch of what it renders | h edit deploy/web --yes -p '{"spec":{"minReadySeconds":3}}' && git -C work commit -qam patch && git -C fleet.git pull -q ../work main
+"#;
+
+#[test]
+#[ignore = "needs Flux's controllers: see docs/contributing.md"]
+fn a_release_of_another_repositorys_chart_gets_a_value_or_a_post_renderer() {
+    let plane = Plane::start();
+    let flux = Flux::start(&plane);
+    let charts = git::serve(&plane.sandbox, "charts.git");
+    git::commit(&plane.sandbox, "charts.git", CHART);
+    let url = format!("http://127.0.0.1:{}/charts.git", charts.port);
+    let source = patched(
+        git_repository("flux-system", &url),
+        &json!({"metadata": {"name": "charts"}}),
+    );
+    let release = release_from_git(
+        "flux-system",
+        "web",
+        &json!({"targetNamespace": "far", "chart": {"spec": {"sourceRef": {"name": "charts"}}}}),
+    );
+    let root = kustomization("flux-system", "root", &json!({}));
+    flux.write("apps/root", &[namespace("far"), source, release.clone()]);
+    flux.push(&[]);
+    flux.deploy(&root);
+    flux.await_ready(&release, "True");
+    clone(&plane, &flux.url);
+    check_rows(&plane, SHAPES);
+    flux.sync(&root, &[]);
+    plane.await_field("deploy/web -n far", ".spec.minReadySeconds", "3");
 }
 
 /// Makes a chart whose lock has the version 1.0.0 of a dependency, while its range also takes a newer one.

@@ -92,7 +92,7 @@ fn a_helm_release_is_never_hindered_and_does_what_was_forecast() {
     };
     let before = statuses();
     plane
-        .sh(DEV, "helm uninstall shop-web -n flux-system")
+        .sh(DEV, "helm uninstall web -n flux-system")
         .fails(1, "Uninstalling this release deletes");
     assert_eq!(statuses(), before);
 

@@ -140,7 +140,12 @@ impl<'a> Flux<'a> {
         let revision = git::commit(&self.plane.sandbox, Self::CHECKOUT, files);
         let all = "/apis/source.toolkit.fluxcd.io/v1/gitrepositories";
         let sources = self.plane.api(ADMIN, "GET", all, "").json();
-        for source in sources["items"].as_array().unwrap() {
+        for source in sources["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|source| source["spec"]["url"] == self.url)
+        {
             self.request_reconcile(source);
             self.await_status(source, "has fetched the commit", |status| {
                 status["artifact"]["revision"] == format!("main@sha1:{revision}")
