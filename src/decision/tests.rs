@@ -111,7 +111,7 @@ fn the_condition_of_an_ignore_rule_reads_the_parent_of_a_scale() {
     let rule = json!({"group": "apps", "kind": "Deployment", "jqPathExpressions": [r#"select(.metadata.annotations.scaled == "yes") | .spec.replicas"#]});
     for (answer, expected) in [("yes", Reason::IgnoredFields), ("no", Reason::Managed)] {
         let kind = json!({"group": "autoscaling", "version": "v1", "kind": "Scale"});
-        let mut scene = Scene::scaled().manager(&json!({"spec": {"ignoreDifferences": [rule]}})).asked(&json!({"kind": kind, "subResource": "scale", "resource": {"group": "apps", "version": "v1", "resource": "deployments"}}));
+        let mut scene = Scene::scaled().manager(&json!({"spec": {"ignoreDifferences": [rule]}})).asked(&json!({"kind": kind, "name": "web", "subResource": "scale", "resource": {"group": "apps", "version": "v1", "resource": "deployments"}}));
         scene.cluster.push(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "namespace": "shop", "annotations": {"scaled": answer}}}));
         assert_eq!(scene.hear().unwrap().record.reason, expected);
     }

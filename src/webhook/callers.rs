@@ -102,13 +102,12 @@ mod tests {
             ("/", 0),
             ("/validate/1-a", 1),
             ("/validate/2-b", 2),
-            ("/validate/2-b", 4),
+            ("/validate/2-b", 2),
         ] {
             callers.register(&[path.into()], at(seconds));
         }
         for (path, seconds, expected) in [
-            ("/", 2, true),
-            ("/", 3, false),
+            ("/", 2, true), ("/", 3, false),
             ("/validate", 2, false),
             ("/validate/1-a", 21, true),
             ("/validate/1-a", 22, false),

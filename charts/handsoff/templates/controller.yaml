@@ -142,9 +142,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: admin, protocol: TCP}]
-      {{- with .Values.networkPolicy.adminFrom }}
       from:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- .Values.networkPolicy.adminFrom | default (list (dict "podSelector" dict)) | toYaml | nindent 8 }}
 {{- end }}
 {{- end }}

@@ -20,7 +20,7 @@ Deployment shop/web is managed by Argo CD Application argocd/shop.
   you changed:   spec.replicas
   if allowed:    self-heal will undo this edit
   change it in:  https://git.example.com/platform.git, apps/shop (main)
-  to commit it:  handsoff edit deployment/web -n shop -p '{\"spec\":{\"replicas\":5}}' --pr
+  to commit it:  handsoff edit deployment/web -n shop -p '{"spec":{"replicas":5}}' --pr
   in emergency:  handsoff unlock deployment/web -n shop --for 30m --reason "..." --pause
   note:          Runbook: https://wiki.example.com/gitops
   record:        ID"#;
