@@ -155,7 +155,7 @@ impl Input {
             });
         match self.since {
             Some(_) if earliest == Timestamp::MAX => {
-                output::warn("the input has no record of that period")
+                output::warn("the input has no record of that period");
             }
             Some(since) if earliest.duration_since(since) > slack => output::warn(&format!(
                 "the records begin at {earliest:.0}, which is later than the period asked for ({since:.0})"
@@ -211,10 +211,10 @@ impl Input {
             match source {
                 RecordSource::Path(path) => self.files.read_path(path, &mut parse)?,
                 RecordSource::Installation(installation) => {
-                    installation.read(&mut |line| parse(line).map(drop))?
+                    installation.read(&mut |line| parse(line).map(drop))?;
                 }
                 RecordSource::Postgres(reader) => {
-                    read_postgres(reader, self.wanted, &mut |line| parse(line).map(drop))?
+                    read_postgres(reader, self.wanted, &mut |line| parse(line).map(drop))?;
                 }
             }
         }

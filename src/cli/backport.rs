@@ -11,6 +11,7 @@ use super::flags::{Format, SurveyFlags};
 use crate::cluster::Connector;
 use crate::cluster::own_resources::OwnResources;
 use crate::git::commands::backport::Backport;
+use crate::git::commands::selection::RefusedEdit;
 use crate::git::commands::survey::Survey;
 use crate::incident::changes::{Incident, has_ticket};
 use crate::incident::commands::gathering::{Gathered, incident_among};
@@ -23,6 +24,7 @@ use crate::text::output;
   handsoff backport -n shop --ticket INC-123 --repo . --dry-run
   handsoff backport -A --pr --yes
   kubectl set env deploy/web DEBUG=1 -n shop --dry-run=server -o yaml | handsoff backport -f - --repo .")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Flags {
     /// The objects whose edits to write [default: those of --ticket, or else all in the namespace]
     #[arg(value_name = "KIND/NAME")]
@@ -159,6 +161,19 @@ impl Flags {
     }
 }
 
+fn deliver(
+    flags: &Flags,
+    survey: &mut Survey<'_>,
+    delivery: &Delivery<'_>,
+    backport: &mut Backport,
+    delivered: &mut Delivered,
+) -> anyhow::Result<()> {
+    if let (Some((manager, member)), true) = (backport.first_manager(), flags.pr) {
+        survey.follow(manager, member)?;
+    }
+    delivery.deliver(survey, backport, delivered)
+}
+
 pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let delivery = Delivery {
         destination: flags.destination(),
@@ -171,20 +186,23 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> 
     if flags.pr {
         survey.move_to_upstream("", "")?;
     }
-    let backport = gather(flags, &mut survey)?;
+    let mut backport = gather(flags, &mut survey)?;
     let has_seen_all =
         survey.coverage.is_complete() && !backport.has_left_edits && flags.field.is_empty();
     let is_a_sweep = flags.objects.is_empty() && flags.ticket.is_none() && flags.filename.is_none();
     let mut delivered = Delivered::default();
-    for mut part in if flags.pr && is_a_sweep {
-        backport.split()?
-    } else {
-        vec![backport]
-    } {
-        if let (Some((manager, member)), true) = (part.first_manager(), flags.pr) {
-            survey.follow(manager, member)?;
+    if flags.pr && is_a_sweep {
+        for mut part in backport.split()? {
+            // On a schedule, one object that always fails would otherwise keep all later ones from Git.
+            if let Err(error) = deliver(flags, &mut survey, &delivery, &mut part, &mut delivered) {
+                delivered.refuse(RefusedEdit {
+                    field: part.subject(),
+                    cause: format!("{error:#}"),
+                });
+            }
         }
-        delivery.deliver(&survey, &mut part, &mut delivered)?;
+    } else {
+        deliver(flags, &mut survey, &delivery, &mut backport, &mut delivered)?;
     }
     if delivered.is_empty() && has_seen_all {
         eprintln!("Nothing to write: the checkout has every edit.");

@@ -50,6 +50,14 @@ impl Delivered {
         self.files.is_empty() && self.refused.is_empty()
     }
 
+    pub(super) fn refuse(&mut self, refused: RefusedEdit) {
+        say(&format!(
+            "cannot place {}: {}",
+            refused.field, refused.cause
+        ));
+        self.refused.push(refused);
+    }
+
     pub(super) fn finish(&self, format: Format) -> anyhow::Result<Exit> {
         format.print(self, String::new)?;
         Ok(if self.refused.is_empty() && !self.was_declined {
@@ -76,10 +84,7 @@ impl Delivery<'_> {
         delivered.renderings = survey.renderings();
         if !backport.refused.is_empty() {
             for refused in &backport.refused {
-                say(&format!(
-                    "cannot place {}: {}",
-                    refused.field, refused.cause
-                ));
+                delivered.refuse(refused.clone());
             }
             if let Some(rest) = backport.placeable_rest() {
                 let flags: Vec<_> = rest
@@ -88,7 +93,7 @@ impl Delivery<'_> {
                     .collect();
                 say(&format!("To place the rest, give {}", flags.join(" ")));
             }
-            delivered.refused.extend(backport.refused.iter().cloned());
+
             return Ok(());
         }
         for change in &changes {
@@ -100,9 +105,10 @@ impl Delivery<'_> {
                 .files
                 .push(json!({"file": change.file, "diff": diff}));
         }
-        let notes = backport.notes.clone();
-        notes.iter().for_each(|note| say(note));
-        delivered.notes.extend(notes);
+        for note in &backport.notes {
+            say(note);
+            delivered.notes.push(note.clone());
+        }
         if changes.is_empty() {
             return Ok(());
         }

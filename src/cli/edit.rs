@@ -24,7 +24,7 @@ use crate::k8s::object::SECRET;
 pub(crate) struct Flags {
     #[command(flatten)]
     object: ObjectName,
-    /// A strategic merge patch, or a JSON patch, in the place of $KUBE_EDITOR or $EDITOR
+    /// A strategic merge patch, or a JSON patch, in the place of `$KUBE_EDITOR` or `$EDITOR`
     #[arg(short, long, value_name = "PATCH")]
     patch: Option<String>,
     /// The checkout [default: the current folder if that is one of the manager's repository, or else a clone of our own]
@@ -82,7 +82,12 @@ fn deliver(
     } else {
         eprintln!("Nothing to write: that changes nothing that Git could hold.");
     }
-    delivered.finish(flags.output)
+    let exit = delivered.finish(flags.output)?;
+    Ok(if backport.has_left_edits {
+        Exit::Finding
+    } else {
+        exit
+    })
 }
 
 pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> {

@@ -135,7 +135,7 @@ async fn await_pause(
         eprintln!(
             "error: the unlock is open, but your edits may be undone: {}",
             printable(cause)
-        )
+        );
     };
     let succeed = |message: &str| {
         flags

@@ -199,17 +199,7 @@ impl Message<'_> {
                     "This sync of {object} brings its own manifests or source, not those in Git"
                 )
             }
-            Reason::PausedSync => {
-                let holders = self.advice.paused_for.iter().map(|purpose| {
-                    format!("{} for {}", name(&purpose.user), name(&purpose.ticket))
-                });
-                let holders =
-                    Some(holders.collect::<Vec<_>>().join(" and ")).filter(|text| !text.is_empty());
-                format!(
-                    "{object} is paused by {}; a sync would undo that fix",
-                    holders.as_deref().unwrap_or("handsoff for an incident")
-                )
-            }
+            Reason::PausedSync => self.paused_headline(&object),
             Reason::OtherRevision => {
                 format!(
                     "This sync of {object} deploys a revision that Argo CD has neither compared nor deployed before"
@@ -255,15 +245,7 @@ impl Message<'_> {
                 format!("{object} is managed by both {}", managers(evidence))
             }
             Reason::Shared => format!("{object} has several managers, among them {manager}"),
-            Reason::Disagree => {
-                let lister = evidence.recorders.first();
-                let other = evidence
-                    .counting_claims()
-                    .find(|claim| !lister.is_some_and(|lister| claim.names(lister)));
-                let lister = lister.map_or(UNNAMED.into(), title);
-                let other = other.map_or(UNNAMED.into(), |claim| title(&claim.manager));
-                format!("{object} is managed by {lister}, but says that it belongs to {other}")
-            }
+            Reason::Disagree => disagreement(&object, evidence),
             Reason::Claimed => format!(
                 "{object} says that it belongs to {manager}{}",
                 doubt(evidence)
@@ -276,6 +258,20 @@ impl Message<'_> {
             }
             _ => format!("{object} is managed by {manager}"),
         }
+    }
+
+    fn paused_headline(&self, object: &str) -> String {
+        let holders = self
+            .advice
+            .paused_for
+            .iter()
+            .map(|purpose| format!("{} for {}", name(&purpose.user), name(&purpose.ticket)));
+        let holders =
+            Some(holders.collect::<Vec<_>>().join(" and ")).filter(|text| !text.is_empty());
+        format!(
+            "{object} is paused by {}; a sync would undo that fix",
+            holders.as_deref().unwrap_or("handsoff for an incident")
+        )
     }
 
     fn contents(&self) -> String {
@@ -462,6 +458,16 @@ fn defuse(text: &str) -> String {
             }
         })
         .collect()
+}
+
+fn disagreement(object: &str, evidence: &Evidence) -> String {
+    let lister = evidence.recorders.first();
+    let other = evidence
+        .counting_claims()
+        .find(|claim| !lister.is_some_and(|lister| claim.names(lister)));
+    let lister = lister.map_or(UNNAMED.into(), title);
+    let other = other.map_or(UNNAMED.into(), |claim| title(&claim.manager));
+    format!("{object} is managed by {lister}, but says that it belongs to {other}")
 }
 
 #[cfg(test)]

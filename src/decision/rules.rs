@@ -73,7 +73,7 @@ impl<'a> Evaluator<'a> {
 
 impl Evaluation<'_> {
     fn matching_rule(&self, class: Class) -> Option<RuleMatch> {
-        if let Some(matched) = self.indirect_rules() {
+        if let Some(matched) = self.indirect_rules(class) {
             return Some(matched);
         }
         // These rows have milder verdicts or concern only a part of the write, so they must not hide a stricter one.
@@ -102,12 +102,17 @@ impl Evaluation<'_> {
     }
 
     /// The rows for writes that affect other objects than their own.
-    fn indirect_rules(&self) -> Option<RuleMatch> {
+    fn indirect_rules(&self, class: Class) -> Option<RuleMatch> {
         if self.edit.is(Operation::Delete) {
             return self.deletes_guarded_objects(self.edit.old);
         }
         let Some(kind) = gitops::kind_of(&self.object) else {
-            return self.lowers_mode().or_else(|| self.begins_an_uninstall());
+            // Flux uninstalls under whatever account it impersonates.
+            let uninstall = || {
+                self.begins_an_uninstall()
+                    .filter(|_| class == Class::Person)
+            };
+            return self.lowers_mode().or_else(uninstall);
         };
         if let Some(matched) = self
             .writes_member_list(kind)

@@ -116,7 +116,10 @@ mod tests {
             .map(|(key, _)| (format!("f:{key}"), json!({})))
             .collect();
         let mut change = change.clone();
-        if !owned.is_empty() { change["metadata"]["managedFields"] = owners(json!({"f:metadata": {"f:annotations": owned}})); }
+        if !owned.is_empty() {
+            change["metadata"]["managedFields"] =
+                owners(json!({"f:metadata": {"f:annotations": owned}}));
+        }
         Scene::new(group, kind, &old, &change)
     }
 

@@ -279,7 +279,8 @@ impl Checkout {
         });
         let is_main_line =
             ["main", "master"].contains(&&*self.branch) || default.as_ref() == Some(&self.branch);
-        if is_main_line
+        // Any other local branch may be on its way into the one that the manager follows.
+        if (is_main_line || self.upstream.is_some())
             && self
                 .followed_branch(origin)
                 .is_some_and(|name| name != self.branch)

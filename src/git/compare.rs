@@ -195,8 +195,10 @@ pub(crate) struct Versions<'a> {
 /// The manager whose Git holds the object itself. An object that only has one through its controller has none.
 pub(crate) fn manager_of(answer: &Answer) -> Option<&ObjectRef> {
     let evidence = &answer.direct;
+    // An Application that names its cluster counts as remote, but an object that carries its mark is here.
     let is_unseen = |check| {
         matches!(check, Check::Withheld | Check::Unchecked)
+            || (check == Check::Remote && evidence.remote > 0)
             || (check == Check::Unresolved && !evidence.is_complete())
     };
     let mut unseen = evidence

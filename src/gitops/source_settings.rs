@@ -86,6 +86,8 @@ pub(crate) struct Kustomize {
     /// Labels and annotations that Flux then sets on each object.
     pub metadata: Value,
     pub variables: Option<Variables>,
+    /// What Flux leaves out of its copy of the repository, in the format of `.gitignore`.
+    pub ignore_rules: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

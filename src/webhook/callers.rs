@@ -107,7 +107,8 @@ mod tests {
             callers.register(&[path.into()], at(seconds));
         }
         for (path, seconds, expected) in [
-            ("/", 2, true), ("/", 3, false),
+            ("/", 2, true),
+            ("/", 3, false),
             ("/validate", 2, false),
             ("/validate/1-a", 21, true),
             ("/validate/1-a", 22, false),

@@ -56,7 +56,7 @@ impl Webhook {
             if let Some(unlocked) = &ruling.decision.unlock
                 && let Some(write) = changes::note_of(edit, &record, Timestamp::now())
             {
-                self.write_notes.add(&unlocked.unlock, write);
+                self.write_notes.add(&unlocked.unlock, &write);
             }
             self.record_in_time(record, context.budget)
         };

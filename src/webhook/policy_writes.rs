@@ -18,7 +18,7 @@ impl Webhook {
             && request.name == *name;
         (is_the_map && !request.is_dry_run()).then(|| {
             self.policy
-                .expect(digest_in(new), &request.user_info.username)
+                .expect(digest_in(new), &request.user_info.username);
         })
     }
 }

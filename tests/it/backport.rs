@@ -347,7 +347,7 @@ fn a_developer_turns_a_denial_into_a_commit_and_reverts_without_an_unlock() {
     check(
         &plane,
         &guard,
-        "tenant | deny managed | kubectl -n plain set env deploy/web -c web LEVEL=info TRACE=off => | handsoff backport -f - --repo .
+        "tenant | deny managed | kubectl -n plain set env deploy/web -c web LEVEL=info TRACE=off => handsoff edit deployment/web -n plain --pr
          tenant | audit reverted | kubectl -n plain set env deploy/web -c web TRACE-
          tenant | audit reverted | handsoff revert deploy/web -n plain --repo work --yes",
     );

@@ -88,7 +88,7 @@ impl Incidents {
     pub(crate) fn add(&mut self, record: &Record) {
         match &record.body {
             Body::Decision(decision) if decision.action != Verdict::Deny => {
-                self.add_decision(record, decision)
+                self.add_decision(record, decision);
             }
             Body::Unlock(unlock) => self.add_event(record, unlock),
             _ => {}

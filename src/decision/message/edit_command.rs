@@ -17,6 +17,10 @@ fn is_the_servers(change: &Change<'_>) -> bool {
 
 /// A message ends up in logs and chats, so it has only values that a record would keep too.
 fn patch_of(edit: &Edit<'_>, object: &ObjectRef) -> Option<Value> {
+    // A custom resource says for itself which field a scale changes.
+    if edit.is_scale() && !["", "apps"].contains(&&*object.group) {
+        return None;
+    }
     let (mut merge, mut operations) = (Some(json!({})), Vec::new());
     for change in edit
         .changes

@@ -60,8 +60,18 @@ impl Checkout {
             .is_none_or(|known| known.remote != remote)
             && self.copy_of.is_none()
         {
-            git(&self.root, &["fetch", "--quiet", "--", &remote])
-                .with_context(|| format!("{remote} could not be fetched"))?;
+            git(
+                &self.root,
+                &[
+                    "fetch",
+                    "--quiet",
+                    "--no-prune",
+                    "--no-prune-tags",
+                    "--",
+                    &remote,
+                ],
+            )
+            .with_context(|| format!("{remote} could not be fetched"))?;
         }
         // The name comes from the cluster, so it is only compared with what the server lists.
         let listed = git(
@@ -140,15 +150,50 @@ impl Checkout {
                 });
             };
             self.fetch_commit(remote, commit)?;
-            // This also knows a commit that was squashed or rebased.
-            if git(&self.root, &["cherry", &self.head, commit])?
-                .lines()
-                .any(|line| line.starts_with('+'))
-            {
+            if self.is_waiting(commit)? {
                 return Ok(Branch { name, exists: true });
             }
         }
         bail!("too many merged branches are named {stem}; delete them")
+    }
+
+    /// Whether a branch can still be merged, and has not been: by a merge, a rebase, or a squash.
+    fn is_waiting(&self, tip: &str) -> anyhow::Result<bool> {
+        let git = |arguments: &[&str]| git(&self.root, arguments);
+        if !git(&["cherry", &self.head, tip])?
+            .lines()
+            .any(|line| line.starts_with('+'))
+        {
+            return Ok(false);
+        }
+        let files = git(&[
+            "diff",
+            "--name-only",
+            "-z",
+            &format!("{}...{tip}", self.head),
+        ])?;
+        let range = format!("{tip}..{}", self.head);
+        let listing = [
+            "--literal-pathspecs",
+            "log",
+            "--first-parent",
+            "--format=%H %T",
+            &range,
+            "--",
+        ];
+        let later = git(&[
+            &listing[..],
+            &files.split_terminator('\0').collect::<Vec<_>>(),
+        ]
+        .concat())?;
+        // A commit that has the change already is not altered by merging the branch into it.
+        Ok(later
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .all(|(commit, tree)| {
+                git(&["merge-tree", "--write-tree", commit, tip])
+                    .is_ok_and(|merged| merged.trim() != tree)
+            }))
     }
 
     /// Makes a commit on top of the head that no branch points to.

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context as _, ensure};
 use serde_json::{Value, json};
 
-use super::dry_run_file;
+use super::dry_run_file::{self, Differences};
 use super::selection::{RefusedEdit, chosen};
 use super::survey::Survey;
 use crate::k8s::json::hash::{canonical, sha256};
@@ -26,7 +26,7 @@ use crate::git::release::{Readers, Release, Target};
 use crate::git::rendering::Rendering;
 use crate::k8s::manifest::reference;
 use crate::k8s::object::{ObjectRef, SECRET};
-use crate::text::{count, printable, shortened};
+use crate::text::{count, output, printable, shortened};
 
 /// How many fields the commit's message lists.
 const MAX_LISTED: usize = 30;
@@ -223,7 +223,11 @@ impl Backport {
         survey: &mut Survey<'_>,
         wanted: Value,
     ) -> anyhow::Result<bool> {
-        let (live, mut fields) = dry_run_file::differences(&survey.reader, &wanted)?;
+        let Differences {
+            live,
+            mut fields,
+            left_out,
+        } = dry_run_file::differences(&survey.reader, &wanted)?;
         let drift = survey.inspect(&reference(&live))?;
         let version = drift
             .next
@@ -235,6 +239,13 @@ impl Backport {
             drift.object
         );
         let has_difference = !fields.is_empty();
+        self.has_left_edits |= !left_out.is_empty();
+        for label in left_out {
+            output::warn(&format!(
+                "{} is left out: it is an operation, or its manager ignores it. Change it with kubectl",
+                field_of(&label, &drift.object)
+            ));
+        }
         fields.retain(|(_, label)| {
             self.selectors.is_empty()
                 || self
@@ -435,11 +446,19 @@ impl Backport {
             .or(Some(known).filter(|known| !known.is_empty()))
     }
 
+    /// The object, or else how many there are.
+    pub(crate) fn subject(&self) -> String {
+        match &self.changes[..] {
+            [only] => only.object.to_string(),
+            several => count(several.len(), "object"),
+        }
+    }
+
     pub(crate) fn commit_message(&self, ticket: Option<&str>) -> String {
         let subject = match &self.changes[..] {
-            [only] if only.wanted != only.live => format!("Change {}", only.object),
-            [only] => format!("Backport the change to {}", only.object),
-            several => format!("Backport the changes to {}", count(several.len(), "object")),
+            [only] if only.wanted != only.live => format!("Change {}", self.subject()),
+            [_] => format!("Backport the change to {}", self.subject()),
+            _ => format!("Backport the changes to {}", self.subject()),
         };
         let subject = match self.tickets(ticket) {
             Some(tickets) => format!("{subject} ({tickets})"),

@@ -5,9 +5,13 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
+use crate::decision::TEMPLATE_GENERATION;
+use crate::fields::diff::{Change, Changes, Extent};
 use crate::fields::field::Field;
+use crate::fields::sensitive::label;
 use crate::git::cluster_reader::ClusterReader;
 use crate::git::compare;
+use crate::k8s::json::Document;
 use crate::k8s::manifest::{self, text_of};
 use crate::text::files;
 
@@ -40,11 +44,15 @@ fn is_current(copy: &Value, live: &Value) -> bool {
             || (is_one_ahead && is_same("labels") && is_same("annotations")))
 }
 
-/// The live object, and the fields in which `wanted` differs from it, each with its label.
-pub(super) fn differences(
-    reader: &ClusterReader,
-    wanted: &Value,
-) -> anyhow::Result<(Value, Vec<(Field, String)>)> {
+pub(super) struct Differences {
+    pub live: Value,
+    /// Those in which the wanted object differs from it, each with its label.
+    pub fields: Vec<(Field, String)>,
+    /// The labels of the further ones, which are no matter for Git.
+    pub left_out: Vec<String>,
+}
+
+pub(super) fn differences(reader: &ClusterReader, wanted: &Value) -> anyhow::Result<Differences> {
     let object = manifest::reference(wanted);
     ensure!(
         wanted["metadata"]["uid"].is_string(),
@@ -84,7 +92,27 @@ pub(super) fn differences(
         *field = field.start((field.depth_in(wanted) + 1).min(field.0.len()));
     }
     fields.dedup_by(|one, other| one.0 == other.0);
-    Ok((live, fields))
+    let documents = [&live, wanted].map(Document::from_value);
+    let all = Changes::between(documents[0].root(), documents[1].root(), Extent::Object).leaves();
+    let is_left_out = |change: &&Change<'_>| {
+        let changed = Field::of(&change.path);
+        !change.is_between_empties()
+            && change.metadata_key() != Some(TEMPLATE_GENERATION)
+            && !fields
+                .iter()
+                .any(|(field, _)| changed.0.starts_with(&field.0))
+    };
+    let left_out = all
+        .list
+        .iter()
+        .filter(is_left_out)
+        .map(|change| label(&object, change))
+        .collect();
+    Ok(Differences {
+        live,
+        fields,
+        left_out,
+    })
 }
 
 #[cfg(test)]

@@ -92,10 +92,10 @@ pub(crate) fn edited(
     let shown = editable(live);
     let (mut text, mut failure) = (format!("{HEADER}{}\n", emit::block(&shown, 0)), None);
     loop {
-        let complaint: String = failure
-            .iter()
+        let complaint = failure
+            .as_ref()
             .map(|error| format!("{COMPLAINT}{}\n", printable(&format!("{error:#}"))))
-            .collect();
+            .unwrap_or_default();
         std::fs::write(file, complaint + &text)?;
         run_editor(file)?;
         let saved = files::read_text(file, MAX_FILE_MIB)?;

@@ -25,7 +25,7 @@ impl Survey<'_> {
         self.repositories = Repositories::new(Some(checkout), false, self.repositories.path.take());
     }
 
-    /// The repositories of a manager and of its parent, as far as those can be read. The likeliest for a change comes first.
+    /// The repositories of a manager, or else of its parent, as far as those can be read. The likeliest for a change comes first.
     fn origins_of(&self, manager: &ObjectRef) -> Vec<Origin> {
         let of = |manager: &ObjectRef| {
             source_settings::origins(&self.reader.related(manager).or_null(), &self.reader)
@@ -39,14 +39,20 @@ impl Survey<'_> {
             .into_iter()
             .flat_map(of);
         // A HelmRelease's own repository has only the chart.
-        let all: Vec<_> = if manager.is(HELM_RELEASE) {
-            parents.chain(of(manager)).collect()
+        let (first, second): (Vec<_>, Vec<_>) = if manager.is(HELM_RELEASE) {
+            (parents.chain(of(manager)).collect(), Vec::new())
         } else {
-            of(manager).chain(parents).collect()
+            (of(manager).collect(), parents.collect())
         };
-        all.into_iter()
-            .filter(|origin| !origin.url.is_empty())
-            .collect()
+        let named = |origins: Vec<Origin>| -> Vec<_> {
+            origins
+                .into_iter()
+                .filter(|origin| !origin.url.is_empty())
+                .collect()
+        };
+        Some(named(first))
+            .filter(|origins| !origins.is_empty())
+            .unwrap_or_else(|| named(second))
     }
 
     /// Takes the checkout around the current folder if it can be the manager's, and otherwise a copy of our own. Returns

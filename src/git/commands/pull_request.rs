@@ -69,7 +69,7 @@ impl<'a> Proposal<'a> {
         let lines = |lines: &[String]| {
             lines
                 .iter()
-                .map(|line| printable(&credentials::hide(line)).to_string())
+                .map(|line| printable(&credentials::hide(line)).clone())
                 .collect::<Vec<_>>()
                 .join("\n")
         };
@@ -122,9 +122,18 @@ impl<'a> Proposal<'a> {
             .is_some_and(|host| host.contains("github"))
             || answer.contains("/pull/new/")
         {
-            answer = match with_gh(upstream, branch, title, &description) {
+            let earlier = self
+                .branch
+                .exists
+                .then(|| earlier_on_github(upstream, branch))
+                .transpose();
+            let asked = earlier.and_then(|url| match url.filter(|url| !url.is_empty()) {
+                Some(url) => Ok(url),
+                None => with_gh(upstream, branch, title, &description),
+            });
+            answer = match asked {
                 Ok(said) => said,
-                // For one that exists, the error has its URL.
+
                 Err(error) => format!("{answer}\n{error:#}").trim().into(),
             };
         }
@@ -137,6 +146,24 @@ impl<'a> Proposal<'a> {
             answer,
         })
     }
+}
+
+/// The URL of the branch's pull request, or an empty text. `gh` itself would open another for one that was closed.
+fn earlier_on_github(upstream: &Upstream, branch: &str) -> anyhow::Result<String> {
+    let (repository, head) = (
+        format!("--repo={}", address(&upstream.url)),
+        format!("--head={branch}"),
+    );
+    let arguments = [
+        "pr",
+        "list",
+        &repository,
+        &head,
+        "--state=all",
+        "--json=url",
+        "--jq=.[].url",
+    ];
+    Ok(run("gh", &arguments, Scratch::new()?.path())?.trim().into())
 }
 
 fn with_gh(

@@ -66,11 +66,14 @@ impl Survey<'_> {
             |object: &ObjectRef| namespace.is_none_or(|namespace| object.namespace == namespace);
         let cache = self.reader.cache();
         for manager in cache.index.managers() {
+            let has_members_here =
+                !manager.list.is_local() && managers.contains_key(&manager.reference);
             let is_here = |member: &ObjectRef| {
-                cache
-                    .index
-                    .recorders(member)
-                    .any(|(lister, _)| lister.reference == manager.reference)
+                has_members_here
+                    || cache
+                        .index
+                        .recorders(member)
+                        .any(|(lister, _)| lister.reference == manager.reference)
             };
             let missing = cache.members_of(manager).filter(|(member, role)| {
                 *role == Role::InGit && is_in_scope(member) && !seen.has(member) && is_here(member)

@@ -156,7 +156,7 @@ fn tails_of(goal: &Goal<'_>) -> Vec<(ValuePath, Value)> {
             None if !field.names().any(|name| name.ends_with("ontainers"))
                 && field.names().any(|name| name == "template") =>
             {
-                tails.push((under(&["pod"], &tail), value(end)))
+                tails.push((under(&["pod"], &tail), value(end)));
             }
             None => {}
         }

@@ -45,14 +45,14 @@ pub(crate) fn proposals(
             ..*goal
         },
     );
-    let named = |name: String| {
+    let with_name = |name: String| {
         let mut manifest = goal.wanted.clone();
         manifest["metadata"]["name"] = name.into();
         let mut edits = source.propose(|value| {
-            kustomization::push(value, "resources", paths::split(file).1.into())
+            kustomization::push(value, "resources", paths::split(file).1.into());
         })?;
         edits.extend(new_file(&manifest));
         Some(edits)
     };
-    names.into_iter().filter_map(named).collect()
+    names.into_iter().filter_map(with_name).collect()
 }

@@ -112,11 +112,20 @@ pub(crate) fn patch_entries(name: &str, goal: &Goal<'_>) -> Vec<Value> {
 /// kustomize trims a patch, which would take the line end off a text that stands last in it.
 fn patch_text(patch: &Value) -> String {
     let text = emit::block(patch, 0);
-    let survives = documents(&text).is_ok_and(|read| read == std::slice::from_ref(patch));
-    text + if survives {
-        "\n"
+    let is_last_in_it = |block: &str| {
+        block.ends_with('\n')
+            && block
+                .lines()
+                .last()
+                .is_some_and(|line| text.ends_with(line))
+    };
+    if scalars(patch)
+        .into_iter()
+        .any(|(_, scalar)| is_last_in_it(text_of(scalar)))
+    {
+        text + "\n# This keeps the line end above.\n"
     } else {
-        "\n# This keeps the line end above.\n"
+        text + "\n"
     }
 }
 

@@ -381,7 +381,7 @@ impl Search<'_, '_> {
                 } else {
                     setting.apply_to(&mut inline, false);
                     overlay.propose(|kustomization| {
-                        helm.inline.set(kustomization, Some(inline), &Value::Null)
+                        helm.inline.set(kustomization, Some(inline), &Value::Null);
                     })
                 };
                 if let Some(outcome) =

@@ -14,10 +14,11 @@ use crate::git::place::Files;
 use crate::git::place::document::scalars;
 use crate::git::place::kustomization::{Named, named_in, reach};
 use crate::git::render::kustomization_in;
+use crate::gitops::argo::helm_charts::inflated_charts;
 use crate::gitops::source_settings::{self, Build, Chart, Origin, Plain, Revision};
 use crate::gitops::{APPLICATION, HELM_RELEASE, KUSTOMIZATION, paths};
 use crate::k8s::json::Node;
-use crate::k8s::manifest::{objects, reference, text_of};
+use crate::k8s::manifest::{documents, items_of, objects, reference, text_of};
 use crate::k8s::object::ObjectRef;
 
 /// How many managers above each other are followed. A root often applies itself.
@@ -101,12 +102,47 @@ impl Inputs {
                 Build::Helm(helm) => {
                     inputs.files.extend(helm.values_files().map(str::to_owned));
                     if let Chart::Folder(folder) = &helm.chart {
-                        inputs.files.extend(paths::join(folder, "values.yaml"));
+                        inputs.add_chart(tree, folder);
                     }
                 }
             }
         }
+        inputs.add_inflated_charts(tree, kustomizations);
         inputs
+    }
+
+    /// A chart's defaults, and those of the charts in the repository that it depends on.
+    fn add_chart(&mut self, tree: &Tree, folder: &str) {
+        let within = |name| paths::join(folder, name).unwrap_or_default();
+        if !self.files.insert(within("Chart.yaml")) {
+            return;
+        }
+        self.files.insert(within("values.yaml"));
+        let definition = tree
+            .text(&within("Chart.yaml"))
+            .and_then(|text| documents(&text).ok()?.pop())
+            .unwrap_or_default();
+        for dependency in items_of(&definition["dependencies"]) {
+            let packed = format!("charts/{}", text_of(&dependency["name"]));
+            let path = text_of(&dependency["repository"])
+                .strip_prefix("file://")
+                .unwrap_or(&packed);
+            if let Some(other) = paths::join(folder, path) {
+                self.add_chart(tree, &other);
+            }
+        }
+    }
+
+    fn add_inflated_charts(&mut self, tree: &Tree, kustomizations: &Files) {
+        let charts = self.files.iter().filter_map(|file| {
+            let text = kustomizations
+                .get(file)
+                .filter(|text| text.contains("helmCharts"))?;
+            inflated_charts(tree, &documents(text).ok()?.pop()?, paths::split(file).0).ok()
+        });
+        for chart in charts.flatten().collect::<Vec<_>>() {
+            self.add_chart(tree, &chart.folder);
+        }
     }
 }
 

@@ -1,9 +1,12 @@
 //! Runs `kustomize` on a copy of the files that a kustomization names.
 
 use std::collections::BTreeSet;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use ignore::gitignore::GitignoreBuilder;
 use serde_json::{Value, json};
 
 use super::charts::{ChartExport, Downloads};
@@ -26,10 +29,43 @@ pub(in crate::git) fn kustomization_in(tree: &Tree, folder: &str) -> Option<Stri
         .find(|file| tree.has_file(file))
 }
 
+/// The files below the folder that get into Flux's artifact. Its rules are Git's, in files named `.sourceignore`.
+fn files_in_artifact<'a>(tree: &'a Tree, build: &Kustomize) -> Vec<&'a str> {
+    let in_files = tree.files_below("").into_iter().filter_map(|file| {
+        let (folder, name) = paths::split(file);
+        (name == ".sourceignore").then(|| Some((folder, tree.text(file)?.clone())))?
+    });
+    let mut texts: Vec<_> = in_files.collect();
+    texts.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.len()));
+    texts.insert(0, ("", build.ignore_rules.clone()));
+    let rules: Vec<_> = texts
+        .iter()
+        .filter_map(|(folder, text)| {
+            let mut builder = GitignoreBuilder::new("");
+            for line in text.lines() {
+                builder.add_line(None, line).ok()?;
+            }
+            Some((folder, builder.build().ok()?))
+        })
+        .collect();
+    let is_left_out = |file: &str| {
+        let mut answers = rules.iter().filter_map(|(folder, rules)| {
+            Some(rules.matched_path_or_any_parents(paths::below(folder, file)?, false))
+        });
+        answers
+            .find(|answer| !answer.is_none())
+            .is_some_and(|answer| answer.is_ignore())
+    };
+    tree.files_below(&build.folder)
+        .into_iter()
+        .filter(|file| !is_left_out(file))
+        .collect()
+}
+
 /// What Flux makes of a folder without a kustomization: every manifest below it, and every folder that has one.
-fn generated_kustomization(tree: &Tree, folder: &str) -> Value {
-    let mut resources = BTreeSet::new();
-    for file in tree.files_below(folder) {
+fn generated_kustomization(tree: &Tree, build: &Kustomize) -> Value {
+    let (folder, mut resources) = (&build.folder, BTreeSet::new());
+    for file in files_in_artifact(tree, build) {
         let folders = file.match_indices('/').map(|(at, _)| &file[..at]);
         let mut inner = folders.filter(|inner| inner.len() > folder.len());
         let is_object = || {
@@ -123,7 +159,7 @@ pub(super) fn render(
             .with_context(|| file.clone())?
             .pop()
             .unwrap_or_default(),
-        None if build.product == Product::Flux => generated_kustomization(tree, folder),
+        None if build.product == Product::Flux => generated_kustomization(tree, build),
         None => bail!("{folder} has no kustomization"),
     };
     add_overrides(&mut kustomization, &build.overrides, build.product);
@@ -141,12 +177,15 @@ pub(super) fn render(
         .or_else(|| paths::join(folder, KUSTOMIZATION_FILES[0]))
         .unwrap_or_default();
     scratch.write(&file, kustomization.to_string().as_bytes())?;
-    // Argo CD can have deployed such a kustomization only with that flag, and Flux never does.
-    let helm = (export.has_charts && build.product == Product::ArgoCd).then_some("--enable-helm");
-    let flags: Vec<_> = ["--load-restrictor=LoadRestrictionsNone"]
-        .into_iter()
-        .chain(helm)
-        .collect();
+    let (tools, mut flags) = (
+        Scratch::new()?,
+        vec!["--load-restrictor=LoadRestrictionsNone".to_owned()],
+    );
+    // Argo CD can have deployed such a kustomization only with Helm turned on, and Flux never does.
+    if export.has_charts && build.product == Product::ArgoCd {
+        flags.extend(helm_flags(&tools)?);
+    }
+    let flags: Vec<_> = flags.iter().map(String::as_str).collect();
     let mut yaml = run_build(&scratch.path().join(folder), &flags)
         .map_err(|error| without_scratch(&error, &scratch))?;
     if let Some(variables) = &build.variables {
@@ -177,7 +216,38 @@ pub(super) fn post_render(yaml: &str, renderer: &Value) -> anyhow::Result<String
 fn run_build(folder: &Path, flags: &[&str]) -> anyhow::Result<String> {
     let build = |program, command| run(program, &[&[command], flags, &["."]].concat(), folder);
     match build("kustomize", "build") {
-        Err(error) if error.is::<Missing>() => build("kubectl", "kustomize"),
-        built => built,
+        Err(missing) if missing.is::<Missing>() => build("kubectl", "kustomize").map_err(|error| {
+            if error.is::<Missing>() {
+                missing
+            } else {
+                error
+            }
+        }),
+        result => result,
     }
+}
+
+/// kustomize hands a repository's texts to Helm where a flag could stand, and some of Helm's flags run programs.
+const CAREFUL_HELM: &str = r#"#!/bin/sh
+refuse() { echo "Error: its helmCharts would run helm with $1" >&2; exit 1; }
+case $1 in version | template) ;; *) refuse "$1" ;; esac
+for word; do
+  case $word in
+    -c | -f | --short | --values | --namespace | --generate-name | --api-versions | --kube-version) ;;
+    --include-crds | --skip-tests | --no-hooks | --debug | --devel) ;;
+    -*) refuse "${word%%=*}" ;;
+  esac
+done
+exec helm "$@"
+"#;
+
+/// The flags that let kustomize inflate charts. `folder` must hold nothing of the repository.
+fn helm_flags(folder: &Scratch) -> anyhow::Result<[String; 2]> {
+    let script = folder.path().join("helm");
+    folder.write("helm", CAREFUL_HELM.as_bytes())?;
+    std::fs::set_permissions(&script, Permissions::from_mode(0o700))?;
+    Ok([
+        "--enable-helm".into(),
+        format!("--helm-command={}", script.display()),
+    ])
 }

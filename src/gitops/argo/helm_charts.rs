@@ -29,13 +29,7 @@ pub(crate) fn inflated_charts(
         .as_str()
         .unwrap_or("charts");
     let read = |(position, entry): (usize, &Value)| {
-        let [name, url, version, release] =
-            ["name", "repo", "version", "releaseName"].map(|field| text_of(&entry[field]));
-        // kustomize hands these to Helm where a flag could stand.
-        ensure!(
-            ![name, release].iter().any(|word| word.starts_with('-')),
-            "a name in its helmCharts begins like a flag"
-        );
+        let [name, url, version] = ["name", "repo", "version"].map(|field| text_of(&entry[field]));
         let folder = inside(&if url.is_empty() || version.is_empty() {
             format!("{home}/{name}")
         } else {

@@ -97,10 +97,16 @@ fn origin_of_artifact(manager: &Value, repository: &Value) -> Option<Origin> {
         .rsplit_once('@')
         .or(text_of(revision).rsplit_once('/'))
         .unwrap_or_default();
+    let (wanted, fetched) = (&repository["spec"]["ref"], commit_of(revision));
+    let follows = match text_of(&wanted["tag"]) {
+        _ if wanted["digest"].is_string() => fetched.clone(),
+        tag if is_exact_version(tag) && wanted["semver"].is_null() => format!("refs/tags/{tag}"),
+        _ => follows.trim_start_matches("refs/heads/").into(),
+    };
     Some(Origin {
         url: noted["org.opencontainers.image.source"].as_str()?.into(),
-        follows: follows.trim_start_matches("refs/heads/").into(),
-        fetched: commit_of(revision),
+        follows,
+        fetched,
         applied: Vec::from_iter((!commit.is_empty()).then(|| AppliedRevision {
             commit,
             manager: manager.clone(),
@@ -284,7 +290,9 @@ pub(in crate::gitops) fn kustomization(
     } else {
         top_folder(manager, around)?
     };
+    let (repository, _) = around.origin_of(&source_of(manager));
     let build = Kustomize {
+        ignore_rules: text_of(&around.related(&repository).or_null()["spec"]["ignore"]).into(),
         product: Product::Flux,
         folder: inside(&top, text_of(&spec["path"]))?,
         overrides,
@@ -574,6 +582,21 @@ mod tests {
             ],
             ["https://git.example.com/fleet", "main", &commit, &commit]
         );
+        for (wanted, follows) in [
+            (json!({"tag": "latest"}), "main"),
+            (json!({"semver": "1.x"}), "main"),
+            (json!({"tag": "v1.2.3"}), "refs/tags/v1.2.3"),
+            (json!({"digest": "sha256:1"}), &commit),
+        ] {
+            let mut repository = repository.clone();
+            repository["spec"]["ref"] = wanted;
+            assert_eq!(
+                origin(&manager, &Artifact(repository, &[]))
+                    .unwrap()
+                    .follows,
+                follows
+            );
+        }
         let folder = |artifact: Artifact| match kustomization(&manager, &artifact, &artifact)
             .ok()?
             .builds

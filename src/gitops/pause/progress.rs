@@ -130,7 +130,7 @@ fn link(
     child: &ObjectRef,
 ) -> Result<Option<Link>, Unread> {
     let object = live.get(manager)?;
-    let Some(fetcher) = fetcher_of(cache, object) else {
+    let Some(origin) = fetcher_of(cache, object) else {
         return Ok(None);
     };
     let (spec, status) = (&object["spec"], &object["status"]);
@@ -148,7 +148,7 @@ fn link(
                 || (own.compared_at.is_some() && !own.differing.contains(child)),
         }));
     }
-    let source = live.get(&fetcher)?;
+    let source = live.get(&origin)?;
     let artifact = &source["status"]["artifact"];
     let fetched = commit_in(&artifact["metadata"]["org.opencontainers.image.revision"])
         .or_else(|| commit_in(&artifact["revision"]));

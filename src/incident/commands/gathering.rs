@@ -71,7 +71,7 @@ impl Gathered {
         for (home, coverage) in &incident.scopes {
             match coverage {
                 Coverage::Object(object) => {
-                    named.extend(object.among(&survey.reader.cache().catalog).take(1))
+                    named.extend(object.among(&survey.reader.cache().catalog).take(1));
                 }
                 Coverage::Namespace(name) => drop(namespaces.insert(name)),
                 Coverage::Members(_) => drop(namespaces.insert(home)),

@@ -26,7 +26,7 @@ use crate::k8s::object::ObjectRef;
 /// How long a sync that is under way gets to finish by itself.
 const GRACE: SignedDuration = SignedDuration::from_secs(5);
 
-/// The Applications and GitRepositories through which a commit reaches these managers.
+/// The Applications and Git sources through which a commit reaches these managers.
 fn fetchers<'a>(
     cache: &Cache,
     live: &Live,

@@ -91,7 +91,7 @@ fn signing_keys(replicas: &[ReplicaStatus]) -> String {
     let lines: String = keys
         .into_iter()
         .flat_map(|key| key.lines())
-        .map(|line| printable(line).to_string() + "\n")
+        .map(|line| printable(line).clone() + "\n")
         .collect();
     format!("\nKeep this outside the cluster, for `handsoff audit verify --key`:\n{lines}")
 }

@@ -28,7 +28,7 @@ impl WriteNotes {
         Self(queue)
     }
 
-    pub(crate) fn add(&self, unlock: &Unlock, write: NotedWrite) {
+    pub(crate) fn add(&self, unlock: &Unlock, write: &NotedWrite) {
         let pause = unlock.wants_pause().then(|| Pause::reference_for(unlock));
         for holder in pause.into_iter().chain([unlock.reference.clone()]) {
             if self.0.try_send((holder, write.clone())).is_err() {
@@ -54,7 +54,7 @@ async fn write_queued(cluster: Cluster, mut queued: mpsc::Receiver<(ObjectRef, N
             };
             match cluster.patch_own_by_name(&holder, patch).await {
                 Ok(stored) if stored.root().raw().len() > MAX_OBJECT_BYTES => {
-                    full.insert(holder.clone(), ())
+                    full.insert(holder.clone(), ());
                 }
                 Ok(_) | Err(ApiError::NotFound(_)) => {}
                 Err(error) if attempt < ATTEMPTS && error.will_pass() => {

@@ -31,7 +31,10 @@ const ROWS: &str = r#"
 0 | !CANARY | k set env deploy/web A=CANARY 2>&1 | grep 'to commit it:  handsoff edit deployment/web -n shop --pr$' || [ ${PIPESTATUS[1]} = 0 ]
 # shop: a value that is wanted again after its branch was merged
 0 | -2, to be merged | e deploy/web -p '{"spec":{"replicas":7}}' && land "git cherry-pick -n $(cat platform.git/.git/pushed)" && land 'sed -i s/s:.7/s:\ 2/ apps/shop/web.yaml' && e deploy/web -p '{"spec":{"replicas":7}}'
+0 | -2, to be merged | e deploy/web -p '{"spec":{"replicas":11}}' && land "sed -i 's/^  replicas: 2/  replicas: 11\n  paused: false/' apps/shop/web.yaml" && land "sed -i '/paused/d; s/replicas: 11/replicas: 2/' apps/shop/web.yaml" && e deploy/web -p '{"spec":{"replicas":11}}'
+0 | unpushed | git -C work tag unpushed && git -C work config fetch.prune true && git -C work config fetch.pruneTags true && e deploy/web -p '{"spec":{"replicas":11}}' && git -C work tag
 # shop: the editor
+1 | restartedAt | e deploy/web -p '{"spec":{"template":{"metadata":{"annotations":{"kubectl.kubernetes.io/restartedAt":"now"}}}}}'
 0 | +  replicas: 3 | KUBE_EDITOR="sed -i 's/replicas: 2/replicas: 3/'" e deploy/web --ticket 'INC-1 @all' && pushed
 0 | Ticket:\n```\nINC-1 @all\n``` | cat platform.git/.git/options
 0 | Cancelled | KUBE_EDITOR=true e deploy/web
@@ -88,7 +91,7 @@ fn a_denied_edit_becomes_a_pull_request_with_one_pasted_command() {
     );
 }
 
-const GENERIC: &str = r#"{{- range $name, $workload := .Values.workloads }}
+const GENERIC: &str = r"{{- range $name, $workload := .Values.workloads }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: {{ $name }} }
@@ -110,7 +113,7 @@ spec:
         {{- end }}
       {{- end }}
 {{- end }}
-"#;
+";
 
 const NIGHTLY: &str = r#"apiVersion: batch/v1
 kind: CronJob
@@ -135,11 +138,16 @@ const SHAPES: &str = r#"
 0 | replicaCount: 4\nreplicaCount: 3 | p '{"spec":{"replicas":3}}'
 # umbrella: a wrapper with templates of its own
 0 | +++ b/charts/umbrella/values.yaml | p '{"spec":{"replicas":3}}'
+0 | +++ b/apps/root/all.yaml | mkdir work/charts/outer && echo '{apiVersion: v2, name: outer, version: 1.0.0, dependencies: [{name: umbrella, repository: "file://../umbrella"}]}' > work/charts/outer/Chart.yaml && grep charts/umbrella work/apps/root/all.yaml | sed 's/umbrella/outer/g' > work/apps/root/outer.json && git -C work add . && git -C work commit -qm outer && p '{"spec":{"replicas":3}}'; git -C work reset -q --hard origin/main
 # follower: a CronJob with the same image
 0 | image of CronJob follower/nightly changes along with it | c '"image":"shop/web:2"'
 # inflated: kustomize's helmCharts
 0 | +++ b/apps/inflated/values.yaml | c '"resources":{"limits":{"memory":"1Gi"}}'
 0 | so this is a patch of what it renders | p '{"spec":{"minReadySeconds":3}}'
+1 | would run helm with --post-renderer | sed -i 's/releaseName: web/ReleaseName: --post-renderer=touch/' work/apps/inflated/kustomization.yaml && git -C work commit -qam flag && p '{"spec":{"replicas":3}}'; git -C work reset -q --hard origin/main; false
+# named: an Application that names its cluster
+0 | +++ b/apps/named/web.yaml | p '{"spec":{"replicas":3}}'
+0 | spec.replicas: open | k scale deploy/web --replicas 4 && h drift
 # lines: several lines in a base's ConfigMap, without kustomize on the PATH
 0 | +++ b/apps/lines/kustomization.yaml | mkdir few && ln -s $(command -v git kubectl handsoff helm) few && PATH=$PWD/few h edit cm/lines --dry-run -p '{"data":{"file":"one\nthree\n"}}'
 "#;
@@ -150,6 +158,7 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
     let plane = Plane::start();
     let argo = Argo::start(&plane);
     plane.ok(ADMIN, r#"kubectl -n argocd patch cm/argocd-cm -p '{"data":{"kustomize.buildOptions":"--enable-helm --load-restrictor LoadRestrictionsNone"}}'"#);
+    plane.ok(ADMIN, "kubectl -n argocd create secret generic this-one --from-literal name=this-one --from-literal server=https://kubernetes.default.svc && kubectl -n argocd label secret/this-one argocd.argoproj.io/secret-type=cluster");
     let chart = |name: &str, more: &str| {
         format!("{{apiVersion: v2, name: {name}, version: 1.0.0, appVersion: '1.0', {more}}}")
     };
@@ -181,10 +190,17 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
         ),
         ("inflated", json!({})),
         ("lines", json!({})),
+        ("named", json!({})),
     ];
     let applications = sources.each_ref().map(|(name, source)| {
-        argo.application(name, name, &json!({"source": source}))
-            .to_string()
+        let by_name = json!({"server": null, "name": "this-one"});
+        let destination = if *name == "named" { by_name } else { json!({}) };
+        argo.application(
+            name,
+            name,
+            &json!({"source": source, "destination": destination}),
+        )
+        .to_string()
     });
     argo.commit(&[CHART, &[
         ("apps/root/all.yaml", &applications.join("\n---\n")),
@@ -201,6 +217,7 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
         ("values/follower.yaml", "logLevel: warn\n"),
         ("apps/inflated/kustomization.yaml", "helmGlobals: {chartHome: ../../charts}\nhelmCharts:\n  - {name: web, releaseName: web, valuesFile: values.yaml}\n"),
         ("apps/inflated/values.yaml", "logLevel: warn\n"),
+        ("apps/named/web.yaml", &deployment("web", "shop/web:1.0")),
         ("base/kustomization.yaml", "resources: [lines.yaml]\n"),
         ("base/lines.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: lines}\ndata:\n  file: |\n    one\n    two\n"),
         ("apps/lines/kustomization.yaml", "resources: [../../base]\n"),

@@ -224,7 +224,7 @@ fn no_output_leaks_a_secret(plane: &Plane, guard: &mut Guard<'_>) {
         ("log -o csv", "data.key"),
         ("log -o json --all-types", "data/key"),
         ("report", "data.key"),
-        ("verify", "Intact"),
+        ("verify", "no key was given"),
         ("replay --policy guard.yaml", "deny"),
     ] {
         let shown = plane

@@ -57,7 +57,7 @@ pub fn run(
             others.for_each(|number| {
                 drop(sh(&format!(
                     "land 'echo {number} > other-team.txt'; sleep 1"
-                )))
+                )));
             });
         });
         in_checkout("handsoff unlock");
@@ -144,19 +144,19 @@ fn five_edits_and_drawn_cases_end_cleanly_under_an_application_set() {
     argo.commit(&[&files()[..], &sets, &[(drawn::FILE, &drawn::manifests())]].concat());
     plane.ok(ADMIN, "kubectl create namespace shop");
     argo.deploy("root", "argocd", &json!({}));
-    ["store", "drawn"]
-        .into_iter()
-        .for_each(|name| argo.await_synced(name));
+    for name in ["store", "drawn"] {
+        argo.await_synced(name);
+    }
     let installation = Installation::start(&plane, &json!({}));
     clone(&plane, &argo.repository);
     let sync = |name: &str| {
         argo.await_revision(
             name,
             plane.ok(ADMIN, "git -C platform.git rev-parse HEAD").trim(),
-        )
+        );
     };
     run(&plane, &installation, "platform.git", CONTROLLER, || {
-        sync("store")
+        sync("store");
     });
     drawn::run(&plane, "platform.git", CONTROLLER, || sync("drawn"));
 }

@@ -216,9 +216,9 @@ fn five_edits_and_drawn_cases_end_cleanly_under_flux() {
         .concat(),
     );
     flux.deploy(&root);
-    [&store, &drawn, &release]
-        .into_iter()
-        .for_each(|manager| flux.await_ready(manager, "True"));
+    for manager in [&store, &drawn, &release] {
+        flux.await_ready(manager, "True");
+    }
     let installation = Installation::start(&plane, &json!({}));
     clone(&plane, "fleet.git");
     plane.ok(
@@ -233,7 +233,7 @@ fn five_edits_and_drawn_cases_end_cleanly_under_flux() {
         || flux.sync(&store, &[]),
     );
     drawn::run(&plane, "fleet.git", KUSTOMIZE_CONTROLLER, || {
-        flux.sync(&drawn, &[])
+        flux.sync(&drawn, &[]);
     });
 
     let waiting = patched(
