@@ -11,6 +11,7 @@ mod edit;
 mod flags;
 mod handover;
 mod lock;
+mod monitor;
 mod object_name;
 mod policy;
 mod revert;
@@ -61,6 +62,7 @@ enum Command {
     Audit(Box<audit::Command>),
     #[command(subcommand)]
     Policy(policy::Command),
+    Monitor(monitor::Flags),
     Serve(Box<serve::Flags>),
     Sidecar(sidecar::Flags),
     Controller(controller::Flags),
@@ -102,6 +104,7 @@ impl Command {
             Self::Status(flags) => runtime.block_on(status::run(flags, connector)),
             Self::Audit(command) => audit::run(*command, connector),
             Self::Policy(command) => policy::run(command, connector),
+            Self::Monitor(flags) => monitor::run(flags, connector),
             Self::Serve(flags) => serve::run(*flags, connector),
             Self::Handover(flags) => runtime.block_on(handover::run(flags, connector)),
             Self::Sidecar(flags) => sidecar::run(&flags, connector),

@@ -1,11 +1,13 @@
 //! The API server. No other module holds a client.
 
+mod argo_events;
 mod auth;
 mod connector;
 mod credentials;
 mod discovery;
 #[cfg(test)]
 pub(crate) mod fake;
+pub(crate) mod helm_records;
 pub(crate) mod installation;
 mod kubeconfig;
 pub(crate) mod lookups;
@@ -34,7 +36,8 @@ pub(crate) use self::credentials::install_crypto_provider;
 pub(crate) use self::kubeconfig::Impersonation;
 pub(crate) use self::pages::Pages;
 pub(crate) use self::port_forward::PodPort;
-use self::transport::{Timing, Transport};
+pub(crate) use self::transport::Timing;
+use self::transport::Transport;
 pub(crate) use self::watch::{Watch, WatchEvent};
 use crate::fields::writers::HANDSOFF;
 use crate::k8s::api_resources::{ApiKind, Scope};
@@ -105,6 +108,8 @@ pub(crate) struct Query<'a> {
     pub namespace: &'a str,
     pub name: Option<&'a str>,
     pub labels: Option<&'a str>,
+    /// A field selector, in the place of `name`.
+    pub fields: Option<&'a str>,
     pub metadata_only: bool,
 }
 
@@ -119,7 +124,9 @@ impl Query<'_> {
     }
 
     fn field_selector(self) -> Option<String> {
-        self.name.map(|name| format!("metadata.name={name}"))
+        self.name
+            .map(|name| format!("metadata.name={name}"))
+            .or(self.fields.map(str::to_owned))
     }
 }
 
@@ -137,17 +144,24 @@ impl Cluster {
         kubeconfig: Option<&Path>,
         context: Option<&str>,
     ) -> Result<Self, ApiError> {
-        Self::connect_as(kubeconfig, context, &Impersonation::default()).await
+        Self::connect_as(
+            kubeconfig,
+            context,
+            &Impersonation::default(),
+            Timing::default(),
+        )
+        .await
     }
 
     pub(crate) async fn connect_as(
         kubeconfig: Option<&Path>,
         context: Option<&str>,
         impersonation: &Impersonation,
+        timing: Timing,
     ) -> Result<Self, ApiError> {
         let mut config = kubeconfig::load(kubeconfig, context).await?;
         impersonation.apply_to(&mut config);
-        let transport = Arc::new(Transport::new(config, Timing::default())?);
+        let transport = Arc::new(Transport::new(config, timing)?);
         Ok(Self { transport })
     }
 

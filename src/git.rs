@@ -4,7 +4,7 @@
 //! what is live, and what it would apply next.
 
 pub(crate) mod checkout;
-mod cluster_reader;
+pub(crate) mod cluster_reader;
 pub(crate) mod commands;
 pub(crate) mod compare;
 pub(crate) mod place;

@@ -198,6 +198,20 @@ pub(crate) fn field_manager_of(manager: &ObjectRef) -> &'static str {
     kind_of(manager).map_or("", ManagerKind::field_manager)
 }
 
+/// Like [`field_manager_of`], and also for a plain Helm release, of which only the member's `metadata` tells.
+pub(crate) fn field_manager_on(manager: &ObjectRef, metadata: Node<'_>) -> String {
+    if manager.is(helm::RELEASE) {
+        helm::field_manager(metadata)
+    } else {
+        field_manager_of(manager).into()
+    }
+}
+
+/// Whether Helm keeps a record of what this manager has applied.
+pub(crate) fn has_release_record(manager: &ObjectRef) -> bool {
+    manager.is(HELM_RELEASE) || manager.is(helm::RELEASE)
+}
+
 pub(crate) fn read_manager(
     kind: &dyn ManagerKind,
     object: Node<'_>,

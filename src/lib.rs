@@ -20,6 +20,7 @@ mod gitops;
 mod incident;
 mod inspect;
 mod k8s;
+mod monitor;
 mod policy;
 mod runtime;
 mod text;

@@ -30,6 +30,7 @@ use self::body_limits::{BodyError, BodyLimits};
 use self::budget::TimeBudget;
 use self::callers::Callers;
 use self::metrics::Metrics;
+use self::replica::attributions::Attributions;
 use self::replica::events::Events;
 use self::replica::write_notes::WriteNotes;
 use self::shutdown::Outliving;
@@ -61,6 +62,7 @@ pub(crate) struct Webhook {
     pub policy_map: Option<(String, String)>,
     pub events: Events,
     pub write_notes: WriteNotes,
+    pub attributions: Attributions,
     pub coalescer: Arc<Mutex<Coalescer>>,
     pub ring: Arc<ArcSwapOption<KeyRing>>,
     pub actor_hints: Arc<Mutex<ActorHints>>,

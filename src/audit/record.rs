@@ -1,5 +1,6 @@
 //! The audit record, version 1. Fields may be added; none may be renamed, removed or given another meaning.
 
+pub(crate) mod attribution;
 mod build;
 pub(crate) mod chain;
 pub(crate) mod checkpoint;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::attribution::Attribution;
 use self::checkpoint::Checkpoint;
 pub(crate) use self::decision::{ChangeRecord, DecisionRecord, MAX_GROUPS, Op};
 pub(crate) use self::unlock::{UnlockEvent, UnlockFacts, UnlockRecord};
@@ -65,6 +67,7 @@ pub enum Body {
     /// The sidecar states how far each stream in the journal has come.
     Checkpoint(Checkpoint),
     Unlock(Box<UnlockRecord>),
+    Attribution(Box<Attribution>),
     /// A policy came into force, or a reload was refused and the one before stayed.
     Policy {
         /// SHA-256 of the file in force.

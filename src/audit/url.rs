@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use crate::text::files;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum UrlError {
+pub(crate) enum UrlError {
     #[error("the URL must begin with http://, https:// or postgres://")]
     Scheme,
     #[error(

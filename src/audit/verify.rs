@@ -263,7 +263,11 @@ impl Verifier {
                     cause,
                 });
             }
-            Body::Decision(_) | Body::Unlock(_) | Body::Policy { .. } | Body::Gap { .. } => {}
+            Body::Decision(_)
+            | Body::Unlock(_)
+            | Body::Attribution(_)
+            | Body::Policy { .. }
+            | Body::Gap { .. } => {}
         }
     }
 

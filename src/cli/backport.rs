@@ -182,7 +182,11 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> 
         format: flags.output,
     };
     delivery.check_can_ask()?;
-    let mut survey = Survey::open(&flags.survey.inputs(Some(&flags.repo)), connector)?;
+    let mut inputs = flags.survey.inputs(Some(&flags.repo));
+    // A plain Helm release has nothing to do with this checkout, unless the user names it or its values.
+    inputs.skips_plain_helm =
+        inputs.values.is_none() && flags.objects.is_empty() && flags.filename.is_none();
+    let mut survey = Survey::open(&inputs, connector)?;
     if flags.pr {
         survey.move_to_upstream("", "")?;
     }

@@ -9,8 +9,10 @@ use super::flags::{Format, SurveyFlags};
 use crate::cluster::Connector;
 use crate::git::commands::coverage::SurveyCoverage;
 use crate::git::commands::survey::{Inputs, Survey};
+use crate::git::compare::table::EditTable;
 use crate::git::compare::text::Credentials;
 use crate::git::compare::{self, Drift, EditState};
+use crate::k8s::json::Document;
 use crate::text::{count, data, output};
 
 /// List the hand edits that still stand, field by field
@@ -18,7 +20,9 @@ use crate::text::{count, data, output};
 #[command(after_help = "Examples:
   handsoff drift -n shop
   handsoff drift deploy/web -n shop --repo . --audit
+  handsoff drift -A --table --audit
   handsoff drift -A --fail-on open -o json")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Flags {
     /// One object [default: all in the namespace]
     #[arg(value_name = "KIND/NAME")]
@@ -35,6 +39,9 @@ pub(crate) struct Flags {
     /// Show values that may be credentials. Those of a Secret are never shown
     #[arg(long)]
     show_values: bool,
+    /// Print one row for each edit, oldest first, with its age, person and fate
+    #[arg(long, conflicts_with = "output")]
+    table: bool,
     #[command(flatten)]
     survey: SurveyFlags,
     /// Exit 1 if an edit is in one of these states. `open` includes a person's edit whose value in Git is not known. `gap` means kinds that could not be read, and `uncompared` objects that may hide an edit
@@ -57,8 +64,9 @@ enum DriftCondition {
 struct DriftPrinter {
     format: Format,
     credentials: Credentials,
-    /// Those of the unknown ones that a person is known to have made.
-    unknown_by_hand: usize,
+    /// With `--table`, the rows wait here to be sorted.
+    table: Option<EditTable>,
+    may_be_open: usize,
     open: usize,
     in_git: usize,
     unknown: usize,
@@ -70,14 +78,15 @@ impl DriftPrinter {
     }
 
     fn add(&mut self, drift: &Drift) -> anyhow::Result<()> {
-        if self.format == Format::Text && !drift.edits.is_empty() {
+        if self.format == Format::Text && self.table.is_none() && !drift.edits.is_empty() {
             output::print(&(compare::text::text(drift, &drift.edits, self.credentials) + "\n"))?;
         }
         for edit in &drift.edits {
             let row = compare::text::row(drift, edit, self.credentials);
-            self.unknown_by_hand += usize::from(
-                edit.state == EditState::Unknown && (edit.tool.is_some() || edit.user.is_some()),
-            );
+            self.may_be_open += usize::from(edit.may_be_open());
+            if let Some(table) = &mut self.table {
+                table.add(drift, edit);
+            }
             output::print(&match (self.format, self.total()) {
                 (Format::Text, _) => String::new(),
                 (Format::Json, 0) => format!("{{\"edits\": [\n{}", data::json(&row)?),
@@ -94,13 +103,16 @@ impl DriftPrinter {
         Ok(())
     }
 
-    fn finish(&self, coverage: &SurveyCoverage) -> anyhow::Result<()> {
+    fn finish(&mut self, coverage: &SurveyCoverage) -> anyhow::Result<()> {
+        if let Some(table) = self.table.take().filter(|_| self.total() > 0) {
+            output::print(&table.text(jiff::Timestamp::now()))?;
+        }
         let Self {
             open,
             in_git,
             unknown,
             ..
-        } = self;
+        } = &*self;
         let mut whole = json!(coverage);
         let rest = data::json(&whole)?;
         whole["edits"] = json!([]);
@@ -136,7 +148,8 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> 
     let mut printer = DriftPrinter {
         format: flags.output,
         credentials,
-        unknown_by_hand: 0,
+        table: flags.table.then(EditTable::default),
+        may_be_open: 0,
         open: 0,
         in_git: 0,
         unknown: 0,
@@ -145,9 +158,16 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> 
         let drift = survey.inspect(&survey.resolve(name)?)?;
         survey.coverage.check()?;
         printer.add(&drift)?;
-        survey
+        let metadata = Document::from_value(&drift.live["metadata"]);
+        let overrides = compare::overrides(&drift.object, metadata.root())
+            .filter(|_| drift.manager == drift.object);
+        for row in survey
             .suspension_beside(&drift)
-            .map_or(Ok(()), |suspension| printer.add(&suspension))?;
+            .into_iter()
+            .chain(overrides)
+        {
+            printer.add(&row)?;
+        }
     } else {
         let namespace = (!flags.all_namespaces).then(|| survey.namespace().to_owned());
         survey.walk_with_suspensions(namespace.as_deref(), |drift| printer.add(&drift))?;
@@ -155,7 +175,7 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> 
     printer.finish(&survey.coverage)?;
     survey.coverage.check()?;
     let is_met = |condition: &DriftCondition| match condition {
-        DriftCondition::Open => printer.open + printer.unknown_by_hand > 0,
+        DriftCondition::Open => printer.may_be_open > 0,
         DriftCondition::InGit => printer.in_git > 0,
         DriftCondition::Unknown => printer.unknown > 0,
         DriftCondition::Gap => !survey.coverage.gaps.is_empty(),

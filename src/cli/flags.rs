@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::cluster::installation::load_policy;
-use crate::cluster::{Cluster, Connector, Impersonation};
+use crate::cluster::{Cluster, Connector, Impersonation, Timing};
 use crate::git::commands::survey::Inputs;
 use crate::policy::file::LoadedPolicy;
 use crate::text::{data, output};
@@ -46,6 +46,7 @@ impl ClusterFlags {
                 groups: self.as_group,
             },
             namespace: self.namespace,
+            timing: Timing::default(),
         }
     }
 }
@@ -114,9 +115,12 @@ pub(crate) struct SurveyFlags {
     /// Audit records, which add the person and the ticket: a SOURCE as for `audit log`, or nothing for the installation's
     #[arg(long, num_args = 0..=1, action = clap::ArgAction::Append, default_missing_value = "", value_name = "SOURCE")]
     audit: Vec<String>,
-    /// The manager's folder in the repository, if you may not read the manager and the checkout does not define it
+    /// The manager's folder in the repository, if you may not read the manager and the checkout does not define it. For a plain Helm release, its chart's folder
     #[arg(long, value_name = "DIR")]
     path: Option<String>,
+    /// The values file of a plain Helm release, by its path in the repository
+    #[arg(long, value_name = "FILE")]
+    values: Option<String>,
     #[command(flatten)]
     policy: PolicyFlag,
 }
@@ -125,11 +129,11 @@ impl SurveyFlags {
     pub(crate) fn inputs<'a>(&'a self, repository: Option<&'a Path>) -> Inputs<'a> {
         Inputs {
             repository,
-            may_fetch: false,
-            commit: None,
+            values: self.values.as_deref(),
             path: self.path.as_deref(),
             policy: self.policy.file(),
             audit: &self.audit,
+            ..Inputs::default()
         }
     }
 }

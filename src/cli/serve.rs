@@ -33,6 +33,7 @@ use crate::webhook::admin::{self, Admin};
 use crate::webhook::body_limits::BodyLimits;
 use crate::webhook::callers::Callers;
 use crate::webhook::metrics::Metrics;
+use crate::webhook::replica::attributions::Attributions;
 use crate::webhook::replica::events::Events;
 use crate::webhook::replica::probe;
 use crate::webhook::replica::status_map::StatusMap;
@@ -253,6 +254,7 @@ async fn serve(flags: Flags, connector: &Connector, reviews: &Runtime) -> anyhow
         lookups: LiveLookups::new(cluster.clone()),
         events: Events::spawn(&tasks, cluster.clone()),
         write_notes: WriteNotes::spawn(&tasks, cluster.clone()),
+        attributions: Attributions::spawn(&tasks, cluster.clone(), Arc::clone(&journal)),
         journal,
         metrics: Metrics::default(),
         body_limits: BodyLimits::default(),

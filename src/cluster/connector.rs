@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{ApiError, Cluster, Impersonation};
+use super::{ApiError, Cluster, Impersonation, Timing};
 
 /// Connects only when asked, because many commands need no cluster.
 #[derive(Clone)]
@@ -14,6 +14,7 @@ pub(crate) struct Connector {
     pub impersonation: Impersonation,
     /// From `-n`.
     pub namespace: Option<String>,
+    pub timing: Timing,
 }
 
 impl Connector {
@@ -22,6 +23,7 @@ impl Connector {
             self.kubeconfig.as_deref(),
             self.context.as_deref(),
             &self.impersonation,
+            self.timing,
         )
         .await
     }

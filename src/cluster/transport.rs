@@ -33,6 +33,8 @@ pub(crate) struct Timing {
     pub grace: Duration,
     /// For the first list to succeed before the replica turns ready without it.
     pub first_list: Duration,
+    /// From the start of one request to that of the next, at the least.
+    pub spacing: Duration,
 }
 
 impl Default for Timing {
@@ -43,6 +45,7 @@ impl Default for Timing {
             watch_length: Duration::from_secs(20),
             grace: Duration::from_secs(10),
             first_list: Duration::from_mins(5),
+            spacing: Duration::ZERO,
         }
     }
 }
@@ -134,6 +137,7 @@ pub(super) struct Transport {
     pool: tokio::sync::Mutex<Arc<Pool>>,
     config: kube::Config,
     pub timing: Timing,
+    next_turn: tokio::sync::Mutex<Instant>,
 }
 
 impl Transport {
@@ -144,6 +148,7 @@ impl Transport {
             pool: Pool::new(config.clone())?.into(),
             config,
             timing,
+            next_turn: Instant::now().into(),
         })
     }
 
@@ -179,6 +184,11 @@ impl Transport {
         request: ApiRequest,
         limit: Duration,
     ) -> Result<HttpAnswer, Setback> {
+        if !self.timing.spacing.is_zero() {
+            let mut turn = self.next_turn.lock().await;
+            tokio::time::sleep_until(*turn).await;
+            *turn = Instant::now() + self.timing.spacing;
+        }
         let deadline = Instant::now() + limit;
         let pool = tokio::time::timeout_at(deadline, self.pool())
             .await

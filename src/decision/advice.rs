@@ -67,7 +67,9 @@ impl<'a> Evaluator<'a> {
         let (locations, forecast, advice) = {
             let evaluation = Evaluation::after(self, edit, &decision, ignore_rules);
             let manager = self.visible_manager(&decision, Viewer::Unrestricted);
-            let forecast = manager.and_then(|manager| evaluation.forecast_for(&decision, manager));
+            let forecast = manager
+                .and_then(|manager| evaluation.forecast_for(&decision, manager))
+                .or_else(|| evaluation.forecast_under_helm(&decision));
             let locations = self.full_locations_of(edit, &decision);
             let advice = needs_advice(&decision)
                 .then(|| self.advise(&evaluation, &decision, forecast.as_ref(), &locations));

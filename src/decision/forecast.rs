@@ -1,6 +1,7 @@
 //! What the manager will do about an edit that goes through.
 
 mod per_change;
+mod plain_helm;
 mod standing;
 
 use self::per_change::ChangeFate;
@@ -57,6 +58,8 @@ pub enum Fate {
     Waits,
     /// A CRD from a chart's `crds/`, which is never checked for drift, and which an upgrade replaces.
     ReplacedAtUpgrade,
+    /// A server-side `helm upgrade` fails, because the field is no longer its own.
+    Conflict,
 }
 
 impl Forecast {

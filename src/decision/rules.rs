@@ -146,9 +146,7 @@ impl Evaluation<'_> {
         match answer.state {
             OwnershipState::None => self.unmanaged_rules(class, None),
             OwnershipState::Unknown => self.unmanaged_rules(class, Some(Reason::Unknown)),
-            OwnershipState::Claimed if is_native_helm => {
-                self.unmanaged_rules(class, Some(Reason::Helm))
-            }
+            OwnershipState::Claimed if is_native_helm => self.plain_helm_rules(class),
             _ => {
                 let reason =
                     self.exception(class)
@@ -182,6 +180,25 @@ impl Evaluation<'_> {
             || changes_nothing
             || self.is_routine_for_a_child()
             || (class == Class::Automation && self.is_routine_for_automation())
+    }
+
+    fn plain_helm_rules(&self, class: Class) -> Option<RuleMatch> {
+        if Reason::Helm.verdict(&self.evaluator.policy.verdicts) <= Verdict::Audit {
+            return self.unmanaged_rules(class, Some(Reason::Helm));
+        }
+        // Whoever may claim to be Helm may as well run it, so the claim opens nothing. It is recorded all the same.
+        let cap = if helm::is_own_write(self.edit.request.field_manager(), self.metadata()) {
+            Verdict::Audit
+        } else if self.edit.is(Operation::Delete) {
+            // A delete names no field manager, and may be that of an upgrade or an uninstall.
+            Verdict::Warn
+        } else {
+            Verdict::Deny
+        };
+        Some(RuleMatch {
+            cap,
+            ..RuleMatch::of(self.exception(class).unwrap_or(Reason::Helm))
+        })
     }
 
     /// The rows for an object that no GitOps manager is known to hold.

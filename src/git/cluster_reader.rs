@@ -7,15 +7,16 @@ use futures::StreamExt;
 use serde_json::Value;
 
 use super::compare::scaling;
+use crate::cluster::helm_records::ReleaseRecords;
 use crate::cluster::snapshot::Snapshot;
-use crate::cluster::{ApiError, Cluster, Patch, Query, built_in};
+use crate::cluster::{ApiError, Cluster, Patch, Query};
 use crate::decision::Evaluator;
 use crate::fields::writers::HANDSOFF;
 use crate::gitops;
 use crate::gitops::cache::Cache;
-use crate::gitops::helm::release_record::{self, ReleaseRecord};
+
 use crate::gitops::source_settings::{Related, Surroundings};
-use crate::k8s::api_resources::{ApiKind, Scope};
+use crate::k8s::api_resources::ApiKind;
 use crate::k8s::json::Node;
 use crate::k8s::manifest::{reference, text_of};
 use crate::k8s::object::ObjectRef;
@@ -197,43 +198,13 @@ impl ClusterReader {
         )
     }
 
-    /// Helm's latest record of a release, or why it is not known.
-    pub(super) fn release_record(
+    pub(super) fn release_records(
         &self,
         namespace: &str,
         release: &str,
-    ) -> Result<ReleaseRecord, String> {
-        let (api, selector) = (
-            built_in("", "Secret", Scope::Namespaced),
-            release_record::selector(release),
-        );
-        let query = Query {
-            namespace,
-            labels: Some(&selector),
-            metadata_only: true,
-            ..Query::default()
-        };
-        let mut versions = Vec::new();
-        let add = |secret: Node<'_>| {
-            versions.push((
-                release_record::version(secret.get("metadata")),
-                secret.at("metadata.name").to_text(),
-            ));
-        };
-        let unread = |_| "Helm's record of the release may not be read".to_owned();
+    ) -> Result<ReleaseRecords, String> {
         self.runtime
-            .block_on(self.cluster.list(&api, query, add))
-            .map_err(unread)?;
-        let (_, name) = versions
-            .into_iter()
-            .max()
-            .ok_or("Helm has no record of the release")?;
-        ReleaseRecord::read(
-            self.runtime
-                .block_on(self.cluster.get(&api, namespace, &name))
-                .map_err(unread)?
-                .root(),
-        )
+            .block_on(self.cluster.release_records(namespace, release))
     }
 }
 

@@ -11,18 +11,19 @@ pub(crate) mod differences;
 pub(crate) mod scaling;
 mod signs;
 pub(crate) mod suspects;
+pub(crate) mod table;
 pub(crate) mod text;
 mod whole_object;
 mod writers;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::audit_history::AuditHistory;
 use self::differences::Sort;
 use self::signs::{Certainty, Sign, SignFinder};
-pub(crate) use self::whole_object::{deletion, suspension};
+pub(crate) use self::whole_object::{deletion, overrides, suspension};
 use self::writers::FieldWriters;
 use crate::decision::{Edit, Evaluator, Forecast, Objects, invented_update};
 use crate::fields::diff::Change;
@@ -31,6 +32,7 @@ use crate::fields::path::Path;
 use crate::fields::sensitive::label;
 use crate::fields::unknown::Unknown;
 use crate::gitops::argo::status::SyncStatus;
+use crate::gitops::helm::{self, ApplyMethod};
 use crate::gitops::ownership::{Answer, Check};
 use crate::gitops::{self, Settings, stamps};
 use crate::k8s::admission::User;
@@ -38,7 +40,7 @@ use crate::k8s::json::Document;
 use crate::k8s::object::{ObjectRef, is_built_in};
 use crate::policy::Policy;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum EditState {
     Open,
@@ -131,6 +133,8 @@ pub(crate) struct HandEdit {
     pub author: Author,
     pub secrecy: Secrecy,
     pub user: Option<String>,
+    /// Whom Argo CD names for the last write through its API server. Others could have forged that.
+    pub argo_user: Option<String>,
     pub tool: Option<String>,
     pub since: Option<Timestamp>,
     pub ticket: Option<String>,
@@ -147,6 +151,12 @@ impl HandEdit {
         } else {
             &self.next
         }
+    }
+
+    /// Whether it is open, or would be if Git's value were known. A scale that nobody is noted for may be an autoscaler's.
+    pub(crate) fn may_be_open(&self) -> bool {
+        self.state == EditState::Open
+            || (self.state == EditState::Unknown && (self.tool.is_some() || self.user.is_some()))
     }
 
     /// `selector` is a field as it is printed, or its beginning.
@@ -190,6 +200,8 @@ pub(crate) struct Versions<'a> {
     pub history: &'a AuditHistory,
     /// Whether an autoscaler is known to scale the object.
     pub is_autoscaled: bool,
+    /// For a plain Helm release whose record is known.
+    pub helm_method: Option<ApplyMethod>,
 }
 
 /// The manager whose Git holds the object itself. An object that only has one through its controller has none.
@@ -211,6 +223,24 @@ pub(crate) fn manager_of(answer: &Answer) -> Option<&ObjectRef> {
         .filter(|lead| evidence.recorders.contains(lead));
     lead.or(evidence.recorders.first())
         .or_else(|| Some(&unseen.next()?.claim.manager))
+}
+
+/// Like [`manager_of`], or else the plain Helm release whose marks the object itself has.
+pub(crate) fn manager_or_release_of(answer: &Answer) -> Option<&ObjectRef> {
+    let is_claimed = |lead: &&ObjectRef| {
+        answer
+            .direct
+            .claims
+            .iter()
+            .any(|it| it.claim.manager == **lead && !it.weak)
+    };
+    manager_of(answer).or_else(|| {
+        answer
+            .lead
+            .as_ref()
+            .filter(|lead| lead.is(helm::RELEASE))
+            .filter(is_claimed)
+    })
 }
 
 /// Calls `each` with the changes from `old` to `new` that are edits, once for each field. Returns whether there were
@@ -241,10 +271,10 @@ pub(crate) fn each_edit(
 
 impl Versions<'_> {
     fn writers(&self, policy: &Policy) -> FieldWriters {
-        let field_manager = gitops::field_manager_of(self.manager);
+        let metadata = Document::from_value(&self.live["metadata"]);
         FieldWriters::of(
-            Document::from_value(&self.live["metadata"]).root(),
-            field_manager,
+            metadata.root(),
+            &gitops::field_manager_on(self.manager, metadata.root()),
             &policy.actors.tools,
         )
     }

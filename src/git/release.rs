@@ -5,6 +5,7 @@ mod definitions;
 mod git_side;
 mod guess;
 pub(super) mod placing;
+mod plain_helm;
 mod readers;
 mod repositories;
 mod target;
@@ -39,6 +40,10 @@ pub(super) struct Release {
     has_secret_inputs: bool,
     /// What Helm's record has, and whether all of it was applied. It is `None` for other managers.
     record: Option<Result<(Rendering, bool), String>>,
+    /// For a plain Helm release, what an upgrade that has failed or is under way would apply.
+    attempt: Option<Rendering>,
+    /// For a plain Helm release whose record could be read.
+    pub helm_method: Option<helm::ApplyMethod>,
     /// `None` if no repository was given.
     pub git: Option<Result<GitSide, Unrendered>>,
 }
@@ -56,6 +61,9 @@ pub(super) struct MemberVersions {
 impl Release {
     /// `member` is any live object of the manager's. It tells about a manager that cannot be read.
     pub(super) fn open(context: Context<'_>, manager: &ObjectRef, member: Option<&Value>) -> Self {
+        if manager.is(helm::RELEASE) {
+            return Self::open_plain(context, manager);
+        }
         let reader = context.reader;
         let live = match reader.related(manager) {
             Related::Found(live) => Some(live),
@@ -72,11 +80,12 @@ impl Release {
                 .ok_or("its release is not known")?;
             // Flux keeps the record beside the HelmRelease, unless that says otherwise.
             let record = reader
-                .release_record(&namespace, &name)
+                .release_records(&namespace, &name)
                 .or_else(|cause| match live {
-                    None => reader.release_record(&manager.namespace, &name),
+                    None => reader.release_records(&manager.namespace, &name),
                     Some(_) => Err(cause),
-                })?;
+                })?
+                .latest;
             Ok((
                 Rendering::new(record.objects, &record.namespace, &reader.cache().catalog),
                 record.is_deployed,
@@ -93,6 +102,8 @@ impl Release {
                 .as_ref()
                 .map_or(!manager.is(APPLICATION), has_secret_inputs),
             record: manager.is(HELM_RELEASE).then(read_record),
+            attempt: None,
+            helm_method: None,
             git: None,
         };
         if context.repositories.are_given() {
@@ -133,6 +144,10 @@ impl Release {
                 .is_some_and(|status| !status.differing.contains(object))
     }
 
+    pub(super) fn lacks_its_record(&self) -> bool {
+        self.record.is_some() && self.deployed_record().is_none()
+    }
+
     fn deployed_record(&self) -> Option<&Rendering> {
         self.record
             .as_ref()?
@@ -154,7 +169,7 @@ impl Release {
 
     /// The manifest as the cluster has recorded it.
     fn recorded(&self, context: Context<'_>, object: &ObjectRef, live: &Value) -> Option<Value> {
-        let field_manager = gitops::kind_of(&self.manager)?.field_manager();
+        let field_manager = gitops::field_manager_of(&self.manager);
         let tools = &context.reader.loaded.policy.actors.tools;
         let annotated = || {
             Declared::of_manager(
@@ -165,7 +180,9 @@ impl Release {
             .map(as_stored)
         };
         match &self.record {
-            Some(_) => self.deployed_record()?.as_applied(object).cloned(),
+            Some(_) => self
+                .applied_after_an_attempt(context, object, live)
+                .or_else(|| self.deployed_record()?.as_applied(object).cloned()),
             None => annotated(),
         }
     }
@@ -265,8 +282,13 @@ impl Release {
     }
 
     fn unknown_cause(&self) -> String {
+        let is_plain = self.manager.is(helm::RELEASE);
         match (&self.git, &self.record) {
             (Some(Err(unrendered)), _) => format!("Git cannot be rendered: {}", unrendered.cause()),
+            (_, Some(Err(cause))) if is_plain => cause.clone(),
+            _ if is_plain => {
+                "it is of a plain Helm release; name its values file with --values".into()
+            }
             (_, Some(Err(cause))) => format!("{cause}; --repo or --fetch tells"),
             _ => "what its manager applied is not known without --repo or --fetch".into(),
         }

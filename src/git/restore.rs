@@ -9,7 +9,7 @@ use crate::fields::managed::transfer::{Handback, handed_back};
 use crate::fields::managed::{self, Ownership};
 use crate::fields::unknown::Unknown;
 use crate::fields::writers::{HANDSOFF, Writer};
-use crate::gitops::{self, APPLICATION, Settings, field_manager_of, stamps};
+use crate::gitops::{self, APPLICATION, Settings, field_manager_on, stamps};
 use crate::k8s::json::Document;
 use crate::k8s::object::LAST_APPLIED;
 
@@ -59,9 +59,12 @@ impl Restoration<'_> {
             ..
         } = self.drift;
         let metadata = Document::from_value(&live["metadata"]);
-        if managed::entries_of(metadata.root(), &[field_manager_of(manager)])
-            .next()
-            .is_none()
+        if managed::entries_of(
+            metadata.root(),
+            &[&field_manager_on(manager, metadata.root())],
+        )
+        .next()
+        .is_none()
         {
             return Err(
                 "its manager has not applied it since somebody else created it, so its fields cannot be handed back",
@@ -102,7 +105,7 @@ impl Restoration<'_> {
             applied,
             ..
         } = self.drift;
-        let own = [field_manager_of(manager)];
+        let own = [&*field_manager_on(manager, metadata.root())];
         let is_by_hand = |entry: Ownership<'_>| {
             entry.is_client_side_apply()
                 && entry.is_by_hand()
@@ -143,22 +146,31 @@ pub(crate) fn ownership(stored: &Value, drift: &Drift, tools: &[String]) -> Opti
     handed_back(
         stored,
         drift.applied.value()?,
-        field_manager_of(&drift.manager),
+        &field_manager_on(
+            &drift.manager,
+            Document::from_value(&stored["metadata"]).root(),
+        ),
         handback,
     )
 }
 
-/// A deleted object as its manager would create it. `model` is another member, which shows how the manager applies.
-pub(crate) fn recreation(
-    drift: &Drift,
-    model: &Value,
-    settings: &Settings,
-) -> Option<(Value, bool)> {
-    let own = [field_manager_of(&drift.manager)];
+/// A deleted object as its manager would create it.
+pub(crate) struct Recreation {
+    pub manifest: Value,
+    pub field_manager: String,
+    pub is_server_side: bool,
+}
+
+/// `model` is another member, which shows how the manager applies.
+pub(crate) fn recreation(drift: &Drift, model: &Value, settings: &Settings) -> Option<Recreation> {
     let metadata = Document::from_value(&model["metadata"]);
+    let field_manager = field_manager_on(&drift.manager, metadata.root());
+    let own = [&*field_manager];
     let mut manifest = stamps::stamped(drift.applied.value()?, model, &drift.manager, settings)?;
     managed::entries_of(metadata.root(), &own).next()?;
-    gitops::kind_of(&drift.manager)?.fill_in(&mut manifest);
+    if let Some(kind) = gitops::kind_of(&drift.manager) {
+        kind.fill_in(&mut manifest);
+    }
     if Declared::of_manager(metadata.root(), &own, &[]).is_some() {
         let text = format!("{manifest}\n");
         json_patch::merge(
@@ -166,8 +178,11 @@ pub(crate) fn recreation(
             &serde_json::json!({"metadata": {"annotations": {LAST_APPLIED: text}}}),
         );
     }
-    Some((
+    let is_server_side =
+        managed::entries_of(metadata.root(), &own).any(Ownership::is_server_side_apply);
+    Some(Recreation {
         manifest,
-        managed::entries_of(metadata.root(), &own).any(Ownership::is_server_side_apply),
-    ))
+        field_manager,
+        is_server_side,
+    })
 }

@@ -12,6 +12,7 @@ pub(crate) mod source_settings;
 pub(crate) mod status;
 pub(crate) mod sync;
 mod tracking;
+pub(crate) mod ui_events;
 pub(crate) mod window;
 
 pub(crate) use self::application::Application;

@@ -1,23 +1,34 @@
 //! Helm itself, whichever manager runs it.
 
 pub(crate) mod release_record;
+pub(crate) mod source_settings;
 
 use super::ownership::{Claim, Inheritance};
+use crate::fields::managed;
+use crate::fields::writers::is_interactive;
 use crate::k8s::json::Node;
-use crate::k8s::object::ObjectRef;
+use crate::k8s::object::Kind;
+
+/// A release that no GitOps manager makes. No object is of this kind.
+pub(crate) const RELEASE: Kind = Kind {
+    group: "",
+    kind: "HelmRelease",
+};
+const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+const FIELD_MANAGER: &str = "helm";
 
 pub(crate) const HOOK: &str = "helm.sh/hook";
 const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 pub(super) fn claim(metadata: Node<'_>) -> Option<Claim> {
     let annotations = metadata.get("annotations");
-    let name = annotations.get("meta.helm.sh/release-name").text();
+    let name = annotations.get(RELEASE_NAME).text();
     if name.is_empty() {
         return None;
     }
     let namespace = annotations.get("meta.helm.sh/release-namespace").text();
     Some(Claim {
-        manager: ObjectRef::new("", "HelmRelease", &namespace, &name),
+        manager: RELEASE.named(&namespace, &name),
         source: "helm-release",
         copied: false,
         inheritance: Inheritance::Always,
@@ -57,4 +68,25 @@ pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The namespace and name of the release that an object's annotations name.
 pub(crate) fn release_of(metadata: Node<'_>) -> Option<(String, String)> {
     claim(metadata).map(|claim| (claim.manager.namespace, claim.manager.name))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ApplyMethod {
+    ClientSide,
+    /// It is Helm 4's default, and does not force.
+    ServerSide,
+}
+
+/// The name under which a release writes this member. Programs that embed Helm use their own.
+pub(crate) fn field_manager(metadata: Node<'_>) -> String {
+    managed::entries(metadata)
+        .filter(|entry| entry.owns(&["metadata", "annotations", RELEASE_NAME]))
+        .filter(|entry| !is_interactive(&entry.manager()))
+        .max_by_key(|entry| entry.time())
+        .map_or(FIELD_MANAGER.into(), |entry| entry.manager().into())
+}
+
+/// Whether a write under this field manager says that it is the release's own.
+pub(crate) fn is_own_write(writer: &str, metadata: Node<'_>) -> bool {
+    writer == FIELD_MANAGER || writer == field_manager(metadata)
 }

@@ -92,6 +92,8 @@ pub(crate) enum Healing {
     OnRecovery,
     /// Drift is not corrected; an upgrade may overwrite it.
     Upgrade,
+    /// Only `helm upgrade` writes it, and that compares with what is live.
+    HelmUpgrade,
 }
 
 /// The identity with which the manager writes its members.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 pub(crate) use super::flux::variables::Variables;
-use super::{APPLICATION, HELM_RELEASE, KUSTOMIZATION, argo, flux, paths};
+use super::{APPLICATION, HELM_RELEASE, KUSTOMIZATION, argo, flux, helm, paths};
 use crate::fields::field::Field;
 use crate::k8s::manifest::{items_of, reference};
 use crate::k8s::object::{ObjectRef, glob};
@@ -130,7 +130,7 @@ impl Helm {
         }
         let in_chart = |name| match &self.chart {
             Chart::Folder(folder) => paths::join(folder, name),
-            Chart::Remote { .. } | Chart::Elsewhere { .. } => None,
+            Chart::Remote { .. } | Chart::Elsewhere { .. } | Chart::Recorded(_) => None,
         };
         let defaults = in_chart("values.yaml");
         let own = self
@@ -149,6 +149,8 @@ pub(crate) enum Chart {
         name: String,
         version: String,
     },
+    /// As the JSON of a release's record has it.
+    Recorded(String),
     /// A folder of another repository than the one that is being changed.
     Elsewhere {
         url: String,
@@ -243,6 +245,7 @@ pub(crate) fn read(
         own if own.is(HELM_RELEASE) => {
             flux::source_settings::helm_release(manager, around, revision)
         }
+        own if own.is(helm::RELEASE) => Ok(helm::source_settings::settings(manager)),
         own => Err(format!(
             "a {}'s templates cannot be rendered; change them where it is defined",
             own.kind
@@ -254,6 +257,8 @@ pub(crate) fn read(
 pub(crate) fn origins(manager: &Value, around: &dyn Surroundings) -> Vec<Origin> {
     if reference(manager).is(APPLICATION) {
         argo::source_settings::origins(manager)
+    } else if reference(manager).is(helm::RELEASE) {
+        vec![helm::source_settings::origin(manager)]
     } else {
         Vec::from_iter(flux::source_settings::origin(manager, around))
     }

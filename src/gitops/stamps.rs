@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{APPLICATION, HELM_RELEASE, KINDS, Settings, argo, helm, kind_of};
+use super::{APPLICATION, KINDS, Settings, argo, has_release_record, helm, kind_of};
 use crate::fields::field::Field;
 use crate::k8s::manifest::{reference, text_of};
 use crate::k8s::object::ObjectRef;
@@ -14,7 +14,7 @@ fn is_stamp_key(key: &str, manager: &ObjectRef, settings: &Settings) -> bool {
     KINDS.iter().any(|kind| kind.is_claim_key(key, settings))
         || helm::is_release_key(key)
         || key == argo::INSTALLATION_ID
-        || (key == helm::MANAGED_BY && manager.is(HELM_RELEASE))
+        || (key == helm::MANAGED_BY && has_release_record(manager))
 }
 
 /// Whether the manager may set this field itself, whatever Git says.
@@ -37,13 +37,15 @@ pub(crate) fn stamped(
     manager: &ObjectRef,
     settings: &Settings,
 ) -> Option<Value> {
-    let (kind, object) = (kind_of(manager)?, reference(manifest));
+    let (kind, object) = (kind_of(manager), reference(manifest));
     let mut stamped = manifest.clone();
     let mut has_claim = false;
     for map in ["labels", "annotations"] {
         let entries = model["metadata"][map].as_object().into_iter().flatten();
         for (key, value) in entries.filter(|(key, _)| is_stamp_key(key, manager, settings)) {
-            has_claim |= kind.is_claim_key(key, settings);
+            has_claim |= kind.map_or(helm::is_release_key(key), |kind| {
+                kind.is_claim_key(key, settings)
+            });
             let value = argo::stamp_for(&object, key, text_of(value));
             json_patch::merge(&mut stamped, &json!({"metadata": {map: {key: value}}}));
         }

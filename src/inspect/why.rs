@@ -89,7 +89,7 @@ impl Explanation {
             edit.answered = ask_the_webhook(&cluster, &snapshot.cache.catalog, object).await;
         }
         let mut explanation = Self::new(answer, edit, &snapshot.cache, is_policy_known);
-        if let Some(manager) = compare::manager_of(&explanation.answer) {
+        if let Some(manager) = compare::manager_or_release_of(&explanation.answer) {
             explanation.open_edits = OpenEdits::new(cluster)
                 .open_fields(&snapshot, &loaded, object, manager)
                 .await

@@ -129,6 +129,7 @@ impl Webhook {
             return Some(first);
         }
         self.events.announce(&record, &id);
+        self.attributions.look_for(&record, &id, now);
         self.journal
             .append_as(id.clone(), Body::Decision(Box::new(record)))
             .then_some(id)

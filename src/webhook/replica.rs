@@ -1,5 +1,6 @@
 //! Background tasks that look after the installation, away from the request path.
 
+pub(crate) mod attributions;
 pub(crate) mod certificates;
 pub(crate) mod events;
 pub(crate) mod probe;

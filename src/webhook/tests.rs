@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::replica::attributions::Attributions;
 use super::replica::write_notes::WriteNotes;
 use super::*;
 use crate::audit::journal::segment::Segment;
@@ -51,6 +52,7 @@ impl Replica {
             ),
             reflector: Arc::new(Reflector::holding(dump.cache, cluster.clone())),
             lookups: LiveLookups::new(cluster.clone()),
+            attributions: Attributions::spawn(&tasks, cluster.clone(), Arc::clone(&journal)),
             journal,
             metrics: Metrics::default(),
             body_limits: BodyLimits::default(),

@@ -86,7 +86,7 @@ pub enum Occasion {
     NextReconcile,
     /// It was failing, and acts once it recovers.
     Recovery,
-    /// It does not correct drift, so the fate is only what an upgrade may bring.
+    /// It does not correct drift, so the fate is what an upgrade brings. Under Flux, it only may.
     Upgrade,
 }
 
@@ -103,7 +103,7 @@ impl ForecastFacts {
             Healing::NextSync => (Some(Occasion::NextSync), ""),
             Healing::Interval(interval) => (Some(Occasion::NextReconcile), interval.as_str()),
             Healing::OnRecovery => (Some(Occasion::Recovery), ""),
-            Healing::Upgrade => (Some(Occasion::Upgrade), ""),
+            Healing::Upgrade | Healing::HelmUpgrade => (Some(Occasion::Upgrade), ""),
         };
         Self {
             fate,

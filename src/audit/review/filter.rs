@@ -134,6 +134,11 @@ impl RecordFilter {
                             || matches_any(&self.namespaces, &unlock.namespace))
                         && self.picks_ticket(Some(unlock))
                 }
+                Body::Attribution(named) => {
+                    matches_any(&self.users, &named.user)
+                        && self.picks_object(&named.object)
+                        && self.tickets.is_empty()
+                }
                 _ => self.tickets.is_empty(),
             }
     }
@@ -165,7 +170,7 @@ impl RecordFilter {
             && self.picks_object(&write.object)
     }
 
-    fn needs_a_decision(&self) -> bool {
+    pub(crate) fn needs_a_decision(&self) -> bool {
         !(self.managers.is_empty()
             && self.actions.is_empty()
             && self.verdicts.is_empty()

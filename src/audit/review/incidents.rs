@@ -91,6 +91,11 @@ impl Incidents {
                 self.add_decision(record, decision);
             }
             Body::Unlock(unlock) => self.add_event(record, unlock),
+            Body::Attribution(named) => {
+                if let Some(changes) = &mut self.changes {
+                    changes.attribute(named);
+                }
+            }
             _ => {}
         }
     }

@@ -114,6 +114,9 @@ pub(super) fn change_text(change: &ChangeRecord) -> String {
 fn note(body: &Body) -> String {
     match body {
         Body::Decision(_) => String::new(),
+        Body::Attribution(named) => {
+            format!("says Argo CD, of the write in record {}", named.decision)
+        }
         Body::Start {
             component,
             version,
@@ -207,6 +210,13 @@ impl<'a> LogEntry<'a> {
                 user: unlock.by.as_deref().unwrap_or_default(),
                 action: "unlock".into(),
                 reason: word(unlock.event),
+                note: note(&record.body),
+                ..entry
+            },
+            Body::Attribution(named) => Self {
+                user: &named.user,
+                action: "attribution".into(),
+                object: Some(&named.object),
                 note: note(&record.body),
                 ..entry
             },

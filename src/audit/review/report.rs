@@ -10,6 +10,7 @@ use super::incidents::Incident;
 use super::incidents::changes::Change;
 use super::log::sides;
 use super::summary::{Ranking, Summary, UnlockSummary, Write};
+use crate::audit::record::attribution::by_argos_word;
 use crate::audit::verify::{self, Integrity, text};
 use crate::gitops::manager_title;
 use crate::text::{printable, shortened, word};
@@ -243,11 +244,14 @@ fn row(write: &Write, api_audit: &ApiAudit) -> Markup {
         cluster,
         decision,
         reviews,
+        argo_user,
     } = write;
     html! {
         tr title={ "record " (text(id)) } {
             td.time { (time.strftime("%F %T")) " " div.quiet { (text(cluster)) " " } }
-            td data-label="Who" { (text(&decision.actor.username)) " " div.quiet { (word(decision.actor.class)) " " } }
+            td data-label="Who" { (text(&decision.actor.username)) " " div.quiet { (word(decision.actor.class)) " " }
+                @if let Some(user) = argo_user { div { (text(&by_argos_word(user))) " " } }
+            }
             td data-label="Decision" {
                 span class={ "tag " (word(decision.action)) } { (word(decision.action)) } " " (word(decision.reason)) " "
                 @if *reviews > 1 { div.quiet { (reviews) " reviews " } }

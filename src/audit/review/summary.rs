@@ -64,6 +64,7 @@ pub(crate) struct Write {
     pub cluster: String,
     pub decision: DecisionRecord,
     pub reviews: u32,
+    pub argo_user: Option<String>,
 }
 
 impl Write {
@@ -77,6 +78,7 @@ impl Write {
             cluster: record.cluster.clone(),
             decision,
             reviews: 1,
+            argo_user: None,
         }
     }
 }
@@ -118,6 +120,15 @@ impl Summary {
     pub(crate) fn add(&mut self, record: &Record) {
         match &record.body {
             Body::Decision(decision) => self.add_decision(record, decision),
+            Body::Attribution(named) => {
+                if let Some(write) = self
+                    .writes
+                    .values_mut()
+                    .rfind(|write| write.id == named.decision)
+                {
+                    write.argo_user = Some(named.user.clone());
+                }
+            }
             Body::Unlock(unlock)
                 if matches!(
                     unlock.event,

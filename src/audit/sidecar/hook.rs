@@ -8,7 +8,7 @@ use super::notice::text::ChatFormat;
 use super::notice::{self, Event, Interest, NoticeDigest};
 use crate::audit::url::{self, SinkUrl, UrlError};
 
-pub(super) struct Hook {
+pub(crate) struct Hook {
     /// The URL's `name` option. The URL itself is the credential, and is never shown.
     pub name: Option<String>,
     pub interest: Interest,
@@ -16,20 +16,20 @@ pub(super) struct Hook {
     endpoint: Endpoint,
 }
 
-pub(super) struct Undelivered {
+pub(crate) struct Undelivered {
     pub cause: String,
     pub retry_after: Option<Duration>,
 }
 
 impl Hook {
-    pub(super) fn parse(argument: &str) -> Result<Self, UrlError> {
+    pub(crate) fn parse(argument: &str) -> Result<Self, UrlError> {
         let address = SinkUrl::parse(
             &url::expand(argument)?,
             "format, on, namespaces, name, headers, ca",
         )?;
         let mut events = address.words(
             "on",
-            "denied, warned, unlock, request, paused-too-long, blind, policy",
+            "denied, warned, unlock, request, paused-too-long, blind, policy, drift, drift-too-long",
         )?;
         if events.is_empty() {
             events = Event::DEFAULT.into();
@@ -48,7 +48,7 @@ impl Hook {
         })
     }
 
-    pub(super) fn tell(&mut self, digest: &NoticeDigest) -> Result<(), Undelivered> {
+    pub(crate) fn tell(&mut self, digest: &NoticeDigest) -> Result<(), Undelivered> {
         let body = notice::text::message(self.format, digest).to_string();
         match self.endpoint.post("application/json", body.as_bytes()) {
             Ok(reply) if (200..300).contains(&reply.status) && !is_a_page(&reply.body) => Ok(()),

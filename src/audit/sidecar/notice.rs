@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use self::text::Notice;
 use crate::api::pause::Outcome;
+use crate::audit::record::attribution::Attribution;
 use crate::audit::record::{Body, Phase, Record, UnlockEvent};
 use crate::k8s::object::glob;
 use crate::policy::{Verdict, any_or_empty};
@@ -25,10 +27,15 @@ pub(crate) enum Event {
     Unlock,
     Denied,
     Warned,
+    /// This and the next come from the monitor.
+    DriftTooLong,
+    Drift,
 }
 
 impl Event {
-    pub(crate) const DEFAULT: [Self; 4] = [
+    pub(crate) const DEFAULT: [Self; 6] = [
+        Self::Drift,
+        Self::DriftTooLong,
         Self::Request,
         Self::PausedTooLong,
         Self::Blind,
@@ -87,34 +94,49 @@ impl Interest {
             Body::Unlock(unlock) => &unlock.frozen[..],
             _ => &[],
         };
-        let concerned = frozen
+        let mut concerned = frozen
             .iter()
             .map(String::as_str)
             .chain([namespace_of(record)]);
-        let is_at_home = any_or_empty(&self.namespaces, |pattern| {
-            concerned
-                .clone()
-                .any(|namespace| !namespace.is_empty() && glob(pattern, namespace))
-        });
-        Event::of(record).filter(|event| is_at_home && self.events.contains(event))
+        Event::of(record)
+            .filter(|event| concerned.any(|namespace| self.includes(*event, namespace)))
+    }
+
+    pub(crate) fn includes(&self, event: Event, namespace: &str) -> bool {
+        self.events.contains(&event)
+            && any_or_empty(&self.namespaces, |pattern| {
+                !namespace.is_empty() && glob(pattern, namespace)
+            })
     }
 }
 
 /// The events for one message, in memory that does not grow with their number.
 #[derive(Default)]
 pub(crate) struct NoticeDigest {
-    pub shown: Vec<(Event, Record)>,
+    pub shown: Vec<Notice>,
     pub counts: BTreeMap<Event, u64>,
     pub latest: Timestamp,
 }
 
 impl NoticeDigest {
-    pub(crate) fn add(&mut self, event: Event, record: Record) {
-        *self.counts.entry(event).or_default() += 1;
-        self.latest = self.latest.max(record.time);
-        let place = self.shown.partition_point(|(other, _)| *other <= event);
-        self.shown.insert(place, (event, record));
+    pub(crate) fn add(&mut self, notice: Notice) {
+        *self.counts.entry(notice.event).or_default() += 1;
+        self.latest = self.latest.max(notice.time);
+        let place = self
+            .shown
+            .partition_point(|other| other.event <= notice.event);
+        self.shown.insert(place, notice);
         self.shown.truncate(MAX_SHOWN);
+    }
+
+    pub(crate) fn attribute(&mut self, named: &Attribution) {
+        for notice in self
+            .shown
+            .iter_mut()
+            .filter(|notice| notice.id == named.decision)
+        {
+            notice.story.argo_user = Some(named.user.clone());
+        }
     }
 
     pub(crate) fn total(&self) -> u64 {

@@ -13,14 +13,17 @@ use parking_lot::Mutex;
 
 use super::hook::Hook;
 use super::notice::NoticeDigest;
+use super::notice::text::Notice;
 use super::sink_status::SinkStatus;
 use crate::audit::journal::cursor::{Cursor, MAX_BATCH_BYTES};
 use crate::audit::journal::segment::Segment;
-use crate::audit::record::Record;
+use crate::audit::record::{Body, Record};
 use crate::runtime::backoff::BackOff;
 
 /// What arrives within this time of an event shares its message.
 const GATHERING: Duration = Duration::from_secs(1);
+/// The record that names the person behind a write of Argo CD's API server comes within this time.
+const WAIT_FOR_ARGO_CD: Duration = Duration::from_secs(4);
 const MIN_PAUSE_BETWEEN_MESSAGES: Duration = Duration::from_secs(10);
 const MAX_RETRY_DELAY: Duration = Duration::from_mins(5);
 /// Older events are no news. This is also how long a request waits for its approval.
@@ -157,13 +160,22 @@ impl Teller {
                     .records()
                     .filter_map(|line| serde_json::from_slice::<Record>(line).ok());
                 for record in records.filter(|record| now.duration_since(record.time) < MAX_AGE) {
+                    if let Body::Attribution(named) = &record.body {
+                        self.digest.attribute(named);
+                    }
                     let Some(event) = hook.interest.event_in(&record) else {
                         continue;
                     };
                     if self.digest.total() == 0 {
-                        self.due = self.due.max(Instant::now() + GATHERING);
+                        let awaits_a_name = matches!(&record.body, Body::Decision(decision) if decision.may_be_attributed());
+                        let gathering = if awaits_a_name {
+                            WAIT_FOR_ARGO_CD
+                        } else {
+                            GATHERING
+                        };
+                        self.due = self.due.max(Instant::now() + gathering);
                     }
-                    self.digest.add(event, record);
+                    self.digest.add(Notice::of(event, &record));
                 }
                 self.cursor.pass(&batch);
             }

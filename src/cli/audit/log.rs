@@ -1,5 +1,6 @@
 //! `handsoff audit log`
 
+use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use super::api_audit::ApiAuditFlags;
 use super::keys::SealFlags;
 use super::selection::{FilterFlags, SourceFlags};
 use crate::audit::input::Input;
+use crate::audit::record::Body;
 use crate::audit::review::log::{self, LogEntry};
 use crate::cluster::Connector;
 use crate::k8s::json::Node;
@@ -132,14 +134,29 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<()> {
             printer.row(|| LogEntry::failed_open(write), || json!(write).to_string())?;
         }
     }
+    // A program that reads JSON or CSV expects only decisions.
+    let is_for_people = matches!(flags.output, LogFormat::Table | LogFormat::Diff);
+    let mut attributable = HashSet::new();
     let mut print_record = |node: Node<'_>| {
-        if !shows_all_types && node.get("type").text() != "decision" {
-            return Ok(());
-        }
-        let Some(reading) = records.pick(node) else {
+        let is_wanted = match &*node.get("type").text() {
+            "decision" => true,
+            "attribution" if is_for_people => {
+                attributable.remove(&*node.get("decision").text())
+                    || (!records.filter.users.is_empty() && !records.filter.needs_a_decision())
+            }
+            _ => false,
+        };
+        let Some(reading) = (is_wanted || shows_all_types)
+            .then(|| records.pick(node))
+            .flatten()
+        else {
             return Ok(());
         };
         let record = &reading.record;
+        if matches!(&record.body, Body::Decision(decision) if is_for_people && decision.may_be_attributed())
+        {
+            attributable.insert(record.id.clone());
+        }
         if records.filter.went_round_git && api_audit.was_not_stored(&record.id) {
             return Ok(());
         }

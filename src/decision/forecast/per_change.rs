@@ -20,7 +20,14 @@ impl Evaluation<'_> {
     /// The fate of each of the edit's leaves.
     pub(super) fn fates(&self, kind: &dyn ManagerKind) -> Vec<ChangeFate> {
         let mut fates = match self.declared() {
-            declared @ Declared::FieldSets(_) => self.fates_by_field_sets(&declared, kind),
+            declared @ Declared::FieldSets(_) => {
+                // Argo CD leaves only a field set that is not an apply's when it replaces the object, which drops every addition.
+                self.fates_by_field_sets(
+                    &declared,
+                    &gitops::field_managers(),
+                    kind.kind() == APPLICATION,
+                )
+            }
             declared => {
                 let lookup = declared.lookup();
                 let leaves = self.edit.leaves.list.iter();
@@ -41,18 +48,17 @@ impl Evaluation<'_> {
     }
 
     /// Field sets say who owns a field, which is not always who declares it.
-    fn fates_by_field_sets(
+    pub(super) fn fates_by_field_sets(
         &self,
         declared: &Declared<'_>,
-        kind: &dyn ManagerKind,
+        field_managers: &[&str],
+        may_replace: bool,
     ) -> Vec<ChangeFate> {
-        let field_managers = gitops::field_managers();
-        let is_applied = declared::is_applied_server_side(self.metadata(), &field_managers);
-        // Argo CD leaves only a field set of that sort when it replaces the object, which drops every addition.
-        let may_be_replaced = !is_applied && kind.kind() == APPLICATION;
+        let is_applied = declared::is_applied_server_side(self.metadata(), field_managers);
+        let may_be_replaced = !is_applied && may_replace;
         let taken =
-            Declared::FieldSets(declared::later_field_sets(self.metadata(), &field_managers));
-        let left = Declared::read(self.edit.new.get("metadata"), &field_managers);
+            Declared::FieldSets(declared::later_field_sets(self.metadata(), field_managers));
+        let left = Declared::read(self.edit.new.get("metadata"), field_managers);
         let [before, taken, left] = [declared, &taken, &left].map(Declared::lookup);
         let fate = |change: &Change<'_>| match before.standing(change) {
             Standing::Declared if !is_applied && may_be_a_default(change) => ChangeFate::Unsure,

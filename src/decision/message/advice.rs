@@ -16,6 +16,11 @@ pub(crate) fn forecast_text(
 ) -> String {
     let deed = match (fate, operation) {
         (Fate::Waits, _) => return "it is suspended, so this stays until it is resumed".into(),
+        (Fate::Conflict, _) => return "the next helm upgrade will fail on a conflict".into(),
+        (Fate::Unnoticed, _) if *healing == Healing::HelmUpgrade => {
+            return "helm upgrade will leave this edit, because the chart does not set the field"
+                .into();
+        }
         (Fate::Unnoticed, _) => {
             return format!(
                 "{product} will never notice this edit, because Git does not set the field"
@@ -50,6 +55,7 @@ pub(crate) fn forecast_text(
         }
         Healing::Interval(_) => format!("the next reconcile {will} {deed}"),
         Healing::OnRecovery => format!("it is failing now, and {will} {deed} once it recovers"),
+        Healing::HelmUpgrade => format!("the next helm upgrade {will} {deed}"),
         Healing::Upgrade => format!("it does not correct drift, but the next upgrade may {deed}"),
     }
 }

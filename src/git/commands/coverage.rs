@@ -33,6 +33,12 @@ pub(crate) struct SurveyCoverage {
     /// The managers whose manifests are in another repository.
     #[serde(skip)]
     elsewhere: BTreeMap<ObjectRef, String>,
+    /// The members that could not be read.
+    #[serde(skip)]
+    pub unread: BTreeSet<ObjectRef>,
+    /// The releases of which Helm's record is not known.
+    #[serde(skip)]
+    pub without_record: BTreeSet<ObjectRef>,
     #[serde(skip)]
     warnings: BTreeSet<String>,
     #[serde(skip)]

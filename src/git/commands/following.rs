@@ -22,7 +22,8 @@ impl Survey<'_> {
     }
 
     fn read_from(&mut self, checkout: Checkout) {
-        self.repositories = Repositories::new(Some(checkout), false, self.repositories.path.take());
+        let Repositories { path, values, .. } = std::mem::take(&mut self.repositories);
+        self.repositories = Repositories::new(Some(checkout), false, path, values);
     }
 
     /// The repositories of a manager, or else of its parent, as far as those can be read. The likeliest for a change comes first.

@@ -8,9 +8,10 @@ use crate::cluster::Cluster;
 use crate::cluster::snapshot::Snapshot;
 use crate::fields::declared::Declared;
 use crate::git::compare::audit_history::AuditHistory;
-use crate::git::compare::{EditState, HandEdit, Version, Versions};
+use crate::git::compare::{Version, Versions};
+use crate::git::rendering::Rendering;
 use crate::gitops::argo::status::SyncStatus;
-use crate::gitops::{self, APPLICATION};
+use crate::gitops::{self, APPLICATION, helm};
 use crate::k8s::json::Document;
 use crate::k8s::manifest::as_stored;
 use crate::k8s::object::ObjectRef;
@@ -44,6 +45,23 @@ impl OpenEdits {
             .to_value()
     }
 
+    async fn in_release_record(
+        &self,
+        snapshot: &Snapshot,
+        object: &ObjectRef,
+        release: &ObjectRef,
+    ) -> Option<Value> {
+        let records = self
+            .cluster
+            .release_records(&release.namespace, &release.name)
+            .await
+            .ok()?;
+        let record = Some(records.latest).filter(|record| record.is_deployed)?;
+        Rendering::new(record.objects, &record.namespace, &snapshot.cache.catalog)
+            .as_applied(object)
+            .cloned()
+    }
+
     /// The labels of the fields whose edits may be open. Returns `None` if the object cannot be read.
     pub(crate) async fn open_fields(
         &mut self,
@@ -62,37 +80,38 @@ impl OpenEdits {
             self.statuses.insert(manager.clone(), status);
         }
         let unknown = Version::Unknown("it was not rendered".into());
-        let field_manager = gitops::kind_of(manager)?.field_manager();
-        let recorded = Declared::of_manager(
-            Document::from_value(&live["metadata"]).root(),
-            &[field_manager],
-            &loaded.policy.actors.tools,
-        );
+        let recorded = if manager.is(helm::RELEASE) {
+            self.in_release_record(snapshot, object, manager).await
+        } else {
+            let metadata = Document::from_value(&live["metadata"]);
+            Declared::of_manager(
+                metadata.root(),
+                &[gitops::field_manager_of(manager)],
+                &loaded.policy.actors.tools,
+            )
+            .map(as_stored)
+        };
         let versions = Versions {
             object,
             manager,
             live: &live,
-            applied: &recorded.map(as_stored).map_or(unknown.clone(), Version::Is),
+            applied: &recorded.map_or(unknown.clone(), Version::Is),
             next: &unknown,
             may_hold_secrets: false,
             sync_status: self.statuses.get(manager).and_then(Option::as_ref),
             is_next_compared: false,
             history: &AuditHistory::default(),
             is_autoscaled: false,
+            helm_method: None,
         };
         let drift = snapshot
             .evaluate(loaded, |evaluator| versions.compare(evaluator, None))
             .await;
-        // A scale that nobody is noted for may as well be an autoscaler's.
-        let may_be_open = |edit: &HandEdit| {
-            edit.state == EditState::Open
-                || (edit.state == EditState::Unknown && edit.tool.is_some())
-        };
         Some(
             drift
                 .edits
                 .into_iter()
-                .filter(|edit| !edit.label.is_empty() && may_be_open(edit))
+                .filter(|edit| !edit.label.is_empty() && edit.may_be_open())
                 .map(|edit| edit.label)
                 .collect(),
         )

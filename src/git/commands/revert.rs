@@ -9,7 +9,7 @@ use crate::cluster::{ApiError, Patch};
 use crate::fields::unknown::Unknown;
 use crate::git::compare::text::field_of;
 use crate::git::compare::{Drift, HandEdit, Secrecy, scaling};
-use crate::git::restore::{self, Restoration};
+use crate::git::restore::{self, Recreation, Restoration};
 use crate::gitops;
 use crate::k8s::manifest::text_of;
 use crate::k8s::object::SECRET;
@@ -20,10 +20,7 @@ const MAX_ATTEMPTS: usize = 8;
 enum Write {
     /// The object as it is to become.
     Update(Value),
-    Create {
-        manifest: Value,
-        is_server_side: bool,
-    },
+    Create(Recreation),
 }
 
 pub(crate) struct RevertPlan<'d> {
@@ -95,7 +92,7 @@ impl<'d> RevertPlan<'d> {
 
     pub(crate) fn carry_out(&self, survey: &Survey<'_>) -> anyhow::Result<()> {
         let (reader, drift) = (&survey.reader, self.drift);
-        let field_manager = gitops::field_manager_of(&drift.manager);
+
         match self.write.as_ref().ok().context("it was refused")? {
             Write::Update(target) => {
                 let stored = self
@@ -103,10 +100,11 @@ impl<'d> RevertPlan<'d> {
                     .map_err(|error| self.without_content(error))?;
                 self.hand_back(survey, stored).map_err(|error| self.without_content(error)).context("the values are back, but their fields could not be handed back to the manager")
             }
-            Write::Create {
+            Write::Create(Recreation {
                 manifest,
+                field_manager,
                 is_server_side,
-            } => {
+            }) => {
                 let api = reader.api(&drift.object, text_of(&manifest["apiVersion"]))?;
                 let created = if *is_server_side {
                     reader.runtime.block_on(reader.cluster.patch_as(
@@ -221,12 +219,9 @@ fn recreation(survey: &Survey<'_>, drift: &Drift) -> Option<Write> {
         .map(|(member, _)| member)
         .chain(survey.samples.get(&drift.manager).cloned());
     let mut models = members.filter_map(|member| reader.get(&member).ok()?);
-    let (manifest, is_server_side) =
+    let recreation =
         models.find_map(|model| restore::recreation(drift, &model, &reader.loaded.settings))?;
-    Unknown::in_value(&manifest)
+    Unknown::in_value(&recreation.manifest)
         .is_none()
-        .then_some(Write::Create {
-            manifest,
-            is_server_side,
-        })
+        .then_some(Write::Create(recreation))
 }

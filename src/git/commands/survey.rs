@@ -18,17 +18,19 @@ use crate::cluster::snapshot::Snapshot;
 use crate::git::checkout::{Checkout, scratch};
 use crate::git::cluster_reader::ClusterReader;
 use crate::git::compare::audit_history::AuditHistory;
-use crate::git::compare::{self, Drift, Version, Versions, scaling};
+use crate::git::compare::{self, Drift, HandEdit, Version, Versions, scaling};
 use crate::git::release::{Context, Release, Repositories, Unrendered};
 use crate::git::render::Renderer;
+use crate::gitops::argo::ui_events::API_SERVER;
+use crate::gitops::ownership::Answer;
 use crate::gitops::{self, paths};
-use crate::k8s::api_resources::split_kind_and_name;
+use crate::k8s::api_resources::{ApiKind, split_kind_and_name};
 use crate::k8s::json::Document;
 use crate::k8s::manifest::reference;
 use crate::k8s::object::ObjectRef;
 
 /// What the user gave to go by, beside the cluster.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Inputs<'a> {
     pub repository: Option<&'a Path>,
     pub may_fetch: bool,
@@ -36,6 +38,11 @@ pub(crate) struct Inputs<'a> {
     pub commit: Option<&'a str>,
     /// The folder of a manager that cannot be read.
     pub path: Option<&'a str>,
+    /// The values file of a plain Helm release.
+    pub values: Option<&'a str>,
+    pub skips_plain_helm: bool,
+    /// Whether it runs again and again with few rights, and so tries no write and no member of a kind that it may not list.
+    pub is_unattended: bool,
     pub policy: Option<&'a Path>,
     /// Sources of audit records. An empty one stands for the installation.
     pub audit: &'a [String],
@@ -50,6 +57,10 @@ pub(crate) struct Survey<'a> {
     pub coverage: SurveyCoverage,
     /// One existing member of each manager whose list cannot be read.
     pub(super) samples: HashMap<ObjectRef, ObjectRef>,
+    pub(super) skips_plain_helm: bool,
+    pub(super) is_unattended: bool,
+    /// The Applications that the last walk has found with parameters on top of Git.
+    pub(super) overridden: Vec<Drift>,
 }
 
 impl<'a> Survey<'a> {
@@ -59,14 +70,17 @@ impl<'a> Survey<'a> {
                 .map(|checkout| checkout.fixed_at(inputs.commit))
                 .with_context(|| format!("--repo {}", folder.display()))
         };
-        let path = inputs
-            .path
-            .map(|path| paths::join("", path).context("--path leads out of the repository"))
-            .transpose()?;
+        let inside = |flag: &str, path: Option<&str>| {
+            path.map(|path| {
+                paths::join("", path).with_context(|| format!("{flag} leads out of the repository"))
+            })
+            .transpose()
+        };
         let repositories = Repositories::new(
             inputs.repository.map(open).transpose()?,
             inputs.may_fetch,
-            path,
+            inside("--path", inputs.path)?,
+            inside("--values", inputs.values)?,
         );
         let runtime = &connector.runtime;
         if repositories.are_given() {
@@ -105,6 +119,9 @@ impl<'a> Survey<'a> {
             history: AuditHistory::default(),
             coverage: SurveyCoverage::default(),
             samples: HashMap::new(),
+            skips_plain_helm: inputs.skips_plain_helm,
+            is_unattended: inputs.is_unattended,
+            overridden: Vec::new(),
         };
         if !inputs.audit.is_empty() {
             survey.read_audit(inputs.audit)?;
@@ -162,6 +179,14 @@ impl<'a> Survey<'a> {
             .object_named(kind, name, self.namespace())?)
     }
 
+    pub(super) fn manager_in<'e>(&self, answer: &'e Answer) -> Option<&'e ObjectRef> {
+        if self.skips_plain_helm {
+            compare::manager_of(answer)
+        } else {
+            compare::manager_or_release_of(answer)
+        }
+    }
+
     pub(crate) fn manager_of(&mut self, live: &Value) -> anyhow::Result<ObjectRef> {
         let ClusterReader {
             runtime,
@@ -176,7 +201,7 @@ impl<'a> Survey<'a> {
             &loaded.settings,
         );
         let answer = runtime.block_on(snapshot.answer(subject));
-        compare::manager_of(&answer).cloned().with_context(|| match &answer.via {
+        self.manager_in(&answer).cloned().with_context(|| match &answer.via {
             Some(owner) => format!("{object} is not in Git itself; it belongs to {}", owner.object),
             None => format!("neither Argo CD nor Flux is known to manage {object}; `handsoff why` shows the evidence"),
         })
@@ -206,7 +231,9 @@ impl<'a> Survey<'a> {
     /// Where the manager's list cannot be read, only its other members lead to it.
     fn find_by_its_siblings(&mut self, object: &ObjectRef) -> anyhow::Result<Option<Drift>> {
         let mut found = None;
-        if !object.namespace.is_empty() && self.reader.cache().index.gaps().next().is_some() {
+        let may_be_unlisted =
+            !self.skips_plain_helm || self.reader.cache().index.gaps().next().is_some();
+        if !object.namespace.is_empty() && may_be_unlisted {
             let coverage = std::mem::take(&mut self.coverage);
             self.walk(Some(&object.namespace), |drift| {
                 found = found
@@ -237,6 +264,9 @@ impl<'a> Survey<'a> {
                 .filter(|_| !release.is_readable)
                 .map(|member| (manager.clone(), reference(member))),
         );
+        self.coverage
+            .without_record
+            .extend(release.lacks_its_record().then(|| manager.clone()));
         match &release.git {
             Some(Err(unrendered)) => self.coverage.add_unrendered(manager, unrendered),
             Some(Ok(git)) => {
@@ -259,6 +289,9 @@ impl<'a> Survey<'a> {
         live: Option<Value>,
     ) -> Drift {
         let (reader, manager) = (&self.reader, &release.manager);
+        if release.disowns(object) {
+            return Drift::without_edits(object, manager, live.unwrap_or_default());
+        }
         let member = release.versions(self.context(), object, live);
         let may_be_autoscaled = scaling::is_scaled_unseen(object, &member.live)
             || member.applied.value().is_some_and(|applied| {
@@ -275,11 +308,14 @@ impl<'a> Survey<'a> {
             is_next_compared: matches!(&release.git, Some(Ok(git)) if git.is_next_compared),
             history: &self.history,
             is_autoscaled: may_be_autoscaled && reader.is_autoscaled(object) == Some(true),
+            helm_method: release.helm_method,
         };
         let mut drift = if member.live.is_null() {
             compare::deletion(&versions, reader.cache())
         } else {
-            let trial = versions.trial(&reader.loaded.policy, &reader.loaded.settings);
+            let trial = versions
+                .trial(&reader.loaded.policy, &reader.loaded.settings)
+                .filter(|_| !self.is_unattended);
             let stored = trial.and_then(|trial| reader.update(&member.live, &trial, true).ok());
             reader.evaluate(|evaluator| versions.compare(evaluator, stored.as_ref()))
         };
@@ -292,7 +328,51 @@ impl<'a> Survey<'a> {
                 .add_unrendered(manager, &Unrendered::Failed(cause));
         }
         self.coverage.add_drift(&drift);
+        self.add_argo_users(&mut drift);
         drift
+    }
+
+    /// Where the audit does not tell, Argo CD's Events may, for as long as they last.
+    pub(super) fn add_argo_users(&self, drift: &mut Drift) {
+        let is_unnamed = |edit: &&mut HandEdit| {
+            edit.tool.as_deref() == Some(API_SERVER) && edit.argo_user.is_none()
+        };
+        let mut by_time = HashMap::new();
+        for edit in drift.edits.iter_mut().filter(is_unnamed) {
+            let ask = |time| {
+                self.reader.runtime.block_on(self.reader.cluster.argo_user(
+                    &drift.object,
+                    Some(&drift.manager),
+                    time,
+                ))
+            };
+            edit.argo_user = edit
+                .since
+                .and_then(|time| by_time.entry(time).or_insert_with(|| ask(time)).clone());
+        }
+    }
+
+    /// Whether an edit of this object may still stand, although the last walk has not found it.
+    pub(crate) fn may_have_missed(&self, object: &ObjectRef, manager: &ObjectRef) -> bool {
+        let cache = self.reader.cache();
+        self.is_unlisted(object)
+            || self.coverage.unread.contains(object)
+            || cache
+                .index
+                .gaps()
+                .any(|gap| gap.kind == manager.kind && gap.hub == manager.hub)
+    }
+
+    /// Whether the object's kind could not be listed.
+    pub(super) fn is_unlisted(&self, object: &ObjectRef) -> bool {
+        let api = self
+            .reader
+            .cache()
+            .catalog
+            .find(&object.group, &object.kind);
+        self.coverage
+            .gaps
+            .contains_key(&api.map_or(object.group.clone(), ApiKind::resource_name))
     }
 
     /// The row for the object's own suspension, unless its edits include that.
@@ -324,6 +404,7 @@ impl<'a> Survey<'a> {
             is_next_compared: false,
             history: &self.history,
             is_autoscaled: false,
+            helm_method: None,
         })
     }
 }

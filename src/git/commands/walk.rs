@@ -9,9 +9,12 @@ use crate::git::cluster_reader::{ClusterReader, READS_AT_ONCE};
 use crate::git::compare::suspects::{Glance, glance};
 use crate::git::compare::{self, Drift};
 use crate::git::release::Release;
+use crate::gitops::cache::Cache;
+use crate::gitops::helm::release_record;
 use crate::gitops::ownership::Role;
-use crate::gitops::{self, HELM_RELEASE};
+use crate::gitops::{self, helm};
 use crate::k8s::object::ObjectRef;
+use crate::k8s::object::SECRET;
 
 const UNVERIFIED: &str = "a removed field would not show, because what its manager applied is not known without --repo or --fetch";
 
@@ -32,11 +35,38 @@ struct Seen {
     hashes: HashSet<u64>,
     /// Those whose metadata leads to no manager and no owner, as that of a member which was deleted and created again.
     unclaimed: HashSet<u64>,
+    /// The releases that Helm has a record of. All of their members may have been deleted.
+    releases: BTreeSet<ObjectRef>,
+    /// The releases that a member of a GitOps manager names.
+    adopted: BTreeSet<ObjectRef>,
 }
 
 impl Seen {
     fn is_unclaimed(&self, object: &ObjectRef) -> bool {
         self.unclaimed.contains(&self.hasher.hash_one(object))
+    }
+
+    fn plain_releases<'a>(&'a self, cache: &Cache) -> impl Iterator<Item = &'a ObjectRef> {
+        let made_by_flux = cache
+            .index
+            .managers()
+            .filter_map(|manager| manager.profile.helm_release.as_deref());
+        let made_by_flux: BTreeSet<_> = made_by_flux
+            .map(|(namespace, name)| helm::RELEASE.named(namespace, name))
+            .collect();
+        // A HelmRelease that cannot be read may keep its record in another namespace than its members name.
+        let has_gaps = cache.index.gaps().next().is_some();
+        let names: BTreeSet<_> = self
+            .adopted
+            .iter()
+            .filter(|_| has_gaps)
+            .map(|release| &release.name)
+            .collect();
+        self.releases
+            .difference(&self.adopted)
+            .filter(move |release| {
+                !made_by_flux.contains(*release) && !names.contains(&release.name)
+            })
     }
 
     fn has(&self, object: &ObjectRef) -> bool {
@@ -58,6 +88,7 @@ impl Survey<'_> {
             namespace,
         ))?;
         let (mut managers, mut seen) = (BTreeMap::new(), Seen::default());
+        self.overridden.clear();
         while let Some(page) = runtime.block_on(walk.next())? {
             self.sort_page(&page, &mut managers, &mut seen);
         }
@@ -86,9 +117,15 @@ impl Survey<'_> {
                     .insert(member);
             }
         }
+        if !self.skips_plain_helm {
+            for release in seen.plain_releases(cache) {
+                managers.entry(release.clone()).or_default();
+            }
+        }
         let names = managers.keys().cloned().collect();
         for (manager, mut members) in managers {
-            let has_manifests = self.repositories.are_given() || manager.is(HELM_RELEASE);
+            let has_manifests =
+                self.repositories.are_given() || gitops::has_release_record(&manager);
             if members.suspects.is_empty() && members.unverified == 0 && !has_manifests {
                 continue;
             }
@@ -124,7 +161,7 @@ impl Survey<'_> {
         Ok(names)
     }
 
-    /// It adds the suspended managers that lie in the namespace, or have a member there.
+    /// It adds the suspended managers that lie in the namespace or have a member there, and the overridden ones.
     pub(crate) fn walk_with_suspensions(
         &mut self,
         namespace: Option<&str>,
@@ -153,7 +190,15 @@ impl Survey<'_> {
                 |drift| self.suspension_beside(drift),
             )
         };
-        managers.iter().filter_map(suspension).try_for_each(each)
+        let overridden = self.overridden.iter().cloned().map(|mut drift| {
+            self.add_argo_users(&mut drift);
+            drift
+        });
+        managers
+            .iter()
+            .filter_map(suspension)
+            .chain(overridden)
+            .try_for_each(each)
     }
 
     fn compare_all(
@@ -162,15 +207,24 @@ impl Survey<'_> {
         members: &[ObjectRef],
         each: &mut impl FnMut(Drift) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
+        let (unlisted, members): (Vec<_>, Vec<_>) = members
+            .iter()
+            .cloned()
+            .partition(|member| self.is_unattended && self.is_unlisted(member));
+        self.coverage
+            .add_uncompared("its kind could not be listed", unlisted.len());
         for batch in members.chunks(4 * READS_AT_ONCE) {
             for (member, live) in batch.iter().zip(self.reader.get_many(batch)) {
                 match live.map(|live| self.compare(release, member, live)) {
                     Ok(drift) if drift.edits.is_empty() && drift.others.is_empty() => {}
                     Ok(drift) => each(drift)?,
-                    Err(error) => self.coverage.add_error(format!(
-                        "{member}, a member of {}, could not be read: {error}",
-                        release.manager
-                    )),
+                    Err(error) => {
+                        self.coverage.unread.insert(member.clone());
+                        self.coverage.add_error(format!(
+                            "{member}, a member of {}, could not be read: {error}",
+                            release.manager
+                        ));
+                    }
                 }
             }
         }
@@ -192,6 +246,14 @@ impl Survey<'_> {
         let (mut subjects, mut items) = (Vec::new(), Vec::new());
         for (object, metadata) in page.objects() {
             seen.hashes.insert(seen.hasher.hash_one(&object));
+            if object.is(SECRET) {
+                seen.releases
+                    .extend(release_record::deployed_release(metadata));
+            }
+            if object.is(gitops::APPLICATION) && snapshot.cache.parent_of(&object).is_none() {
+                self.overridden
+                    .extend(compare::overrides(&object, metadata));
+            }
             let is_listed = snapshot.cache.index.recorders(&object).next().is_some();
             let subject = gitops::subject(object, metadata, &loaded.settings);
             if is_listed || !subject.claims.is_empty() {
@@ -202,19 +264,25 @@ impl Survey<'_> {
                     .insert(seen.hasher.hash_one(&subject.reference));
             }
         }
-        for (answer, metadata) in runtime
-            .block_on(snapshot.answers(&subjects))
-            .iter()
-            .zip(items)
-        {
-            let (object, Some(manager)) = (&answer.subject, compare::manager_of(answer)) else {
+        let answers = runtime.block_on(snapshot.answers(&subjects));
+        let tools = &self.reader.loaded.policy.actors.tools;
+        for (answer, metadata) in answers.iter().zip(items) {
+            let claims = || answer.direct.claims.iter().map(|checked| &checked.claim);
+            if claims().any(|claim| claim.recording) {
+                seen.adopted.extend(
+                    claims()
+                        .filter(|claim| claim.manager.is(helm::RELEASE))
+                        .map(|claim| claim.manager.clone()),
+                );
+            }
+            let (object, Some(manager)) = (&answer.subject, self.manager_in(answer)) else {
                 continue;
             };
             let members = managers.entry(manager.clone()).or_default();
             members.sample.get_or_insert_with(|| object.clone());
-            let field_manager = gitops::field_manager_of(manager);
-            let has_manifest = self.repositories.are_given() || manager.is(HELM_RELEASE);
-            match glance(object, metadata, field_manager, &loaded.policy.actors.tools) {
+            let field_manager = &gitops::field_manager_on(manager, metadata);
+            let has_manifest = self.repositories.are_given() || gitops::has_release_record(manager);
+            match glance(object, metadata, field_manager, tools) {
                 Glance::Unchanged if !self.history.has(object) => {}
                 Glance::Unverified if !has_manifest && !self.history.has(object) => {
                     members.unverified += 1;

@@ -17,6 +17,8 @@ pub(super) struct RecordedWrite {
     pub user: String,
     pub time: Timestamp,
     pub ticket: Option<String>,
+    /// Of its record.
+    id: String,
     uid: String,
     /// The value that was written, if the record has all of it.
     value: Option<Value>,
@@ -24,10 +26,18 @@ pub(super) struct RecordedWrite {
 
 /// Each object's writes by the field's label. A create or a delete has an empty one.
 #[derive(Default)]
-pub(crate) struct AuditHistory(BTreeMap<ObjectRef, BTreeMap<String, RecordedWrite>>);
+pub(crate) struct AuditHistory {
+    writes: BTreeMap<ObjectRef, BTreeMap<String, RecordedWrite>>,
+    /// Whom Argo CD names, by the id of the write's record.
+    argo_users: BTreeMap<String, String>,
+}
 
 impl AuditHistory {
     pub(crate) fn add(&mut self, record: &Record) {
+        if let Body::Attribution(named) = &record.body {
+            self.argo_users
+                .insert(named.decision.clone(), named.user.clone());
+        }
         let Body::Decision(decision) = &record.body else {
             return;
         };
@@ -50,6 +60,7 @@ impl AuditHistory {
                     .unlock
                     .as_ref()
                     .map(|unlock| unlock.ticket().to_owned()),
+                id: record.id.clone(),
                 uid: decision.object.uid.clone(),
                 value,
             };
@@ -68,6 +79,7 @@ impl AuditHistory {
                 user: user.into(),
                 time: noted.time,
                 ticket: Some(ticket.into()),
+                id: String::new(),
                 uid: String::new(),
                 value: noted
                     .replicas
@@ -79,7 +91,7 @@ impl AuditHistory {
     }
 
     fn keep_if_latest(&mut self, object: &ObjectRef, label: String, write: RecordedWrite) {
-        let writes = self.0.entry(object.clone()).or_default();
+        let writes = self.writes.entry(object.clone()).or_default();
         if writes
             .get(&label)
             .is_none_or(|known| known.time <= write.time)
@@ -88,13 +100,17 @@ impl AuditHistory {
         }
     }
 
+    pub(super) fn argo_user(&self, write: &RecordedWrite) -> Option<String> {
+        self.argo_users.get(&write.id).cloned()
+    }
+
     pub(crate) fn has(&self, object: &ObjectRef) -> bool {
-        self.0.contains_key(object)
+        self.writes.contains_key(object)
     }
 
     pub(crate) fn objects_of<'a>(&'a self, ticket: &'a str) -> impl Iterator<Item = &'a ObjectRef> {
         let has_ticket = |entry: &RecordedWrite| entry.ticket.as_deref() == Some(ticket);
-        self.0
+        self.writes
             .iter()
             .filter(move |(_, writes)| writes.values().any(has_ticket))
             .map(|(object, _)| object)
@@ -115,7 +131,7 @@ impl AuditHistory {
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
         };
         let (written, entry) = self
-            .0
+            .writes
             .get(object)?
             .iter()
             .filter(|(written, entry)| {

@@ -49,7 +49,7 @@ impl RenderingCheck<'_> {
     /// The fields that the manager still owns, and that the rendering has otherwise. Nothing can be said of the others.
     pub(crate) fn against_ownership(&self) -> Vec<Field> {
         let metadata = Document::from_value(&self.live["metadata"]);
-        let field_manager = gitops::field_manager_of(self.manager);
+        let field_manager = &gitops::field_manager_on(self.manager, metadata.root());
         let writers = FieldWriters::of(metadata.root(), field_manager, &[]);
         let managers_holding = |field: &Field| {
             let holders = writers.of_field(field, self.live);

@@ -42,14 +42,23 @@ pub(super) fn add_edits(
     (drift.edits, drift.others) = all
         .into_iter()
         .partition(|edit| edit.author == Author::Person);
-    if may_fail_to_apply(&drift.edits) {
-        let forecasts = drift
-            .edits
-            .iter_mut()
-            .filter_map(|edit| edit.forecast.as_mut());
-        for forecast in forecasts.filter(|forecast| forecast.fate != Fate::Waits) {
-            forecast.fate = Fate::MaybeUndone;
-        }
+    let has_conflict = drift.edits.iter().chain(&drift.others).any(|edit| {
+        edit.forecast
+            .as_ref()
+            .is_some_and(|it| it.fate == Fate::Conflict)
+    });
+    let may_fail = may_fail_to_apply(&drift.edits);
+    for forecast in drift
+        .edits
+        .iter_mut()
+        .filter_map(|edit| edit.forecast.as_mut())
+    {
+        forecast.fate = match forecast.fate {
+            // None of the object is applied then.
+            Fate::Undone | Fate::MaybeUndone | Fate::Conflict if has_conflict => Fate::Conflict,
+            fate if may_fail && fate != Fate::Waits => Fate::MaybeUndone,
+            fate => fate,
+        };
     }
     describer.defer_to_the_manager(drift);
 }
@@ -153,6 +162,7 @@ impl Describer<'_> {
             next,
             author,
             user: record.map(|record| record.user.clone()),
+            argo_user: record.and_then(|record| history.argo_user(record)),
             ticket: record.and_then(|record| record.ticket.clone()),
             since: record
                 .map(|record| record.time)
@@ -166,6 +176,17 @@ impl Describer<'_> {
         (edit.state, edit.cause) = self.state(&edit, sign, is_unseen_scale && record.is_none());
         if edit.state == EditState::InGit {
             edit.next = edit.live.clone().map_or(Version::Absent, Version::Is);
+        } else if let Some(method) = self.versions.helm_method {
+            // Helm writes a list such as `args` as a whole.
+            let written = self
+                .versions
+                .applied
+                .of_field(sign.shared_value.as_ref().unwrap_or(&edit.field));
+            let standing = StandingEdit {
+                is_set_in_git: written.cause().is_none().then(|| written.value().is_some()),
+                ..self.standing(&edit, sign, change)
+            };
+            edit.forecast = Some(standing.forecast_under_helm(method, object));
         } else {
             let standing = self.standing(&edit, sign, change);
             edit.forecast = self

@@ -72,6 +72,7 @@ fn drift(live: &Value, manager: &Value, rendered: Option<[Value; 2]>) -> Drift {
         is_next_compared: false,
         history: &AuditHistory::default(),
         is_autoscaled: false,
+        helm_method: None,
     };
     versions.compare(evaluator, None)
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Drift, HandEdit, Secrecy, Version};
+use crate::audit::record::attribution::by_argos_word;
 use crate::decision::Forecast;
 use crate::decision::message::advice::forecast_text;
 use crate::fields::sensitive::credential::holds_credential;
@@ -45,7 +46,7 @@ pub(crate) fn brief(
     )
 }
 
-fn next_step(edit: &HandEdit) -> Option<String> {
+pub(crate) fn next_step(edit: &HandEdit) -> Option<String> {
     let operation = if edit.field.0.is_empty() {
         Operation::Delete
     } else {
@@ -68,12 +69,22 @@ pub(crate) fn row(drift: &Drift, edit: &HandEdit, credentials: Credentials) -> V
         "applied": shown(edit.applied.value()),
         "appliedKnown": edit.applied.cause().is_none(),
         "user": edit.user,
+        "argoUser": edit.argo_user,
         "tool": edit.tool,
         "since": edit.since,
         "ticket": edit.ticket,
         "fate": edit.forecast.as_ref().map(Forecast::fate_by_itself),
         "forecast": next_step(edit),
     })
+}
+
+/// The field, or else what was done to the whole object.
+pub(crate) fn subject(edit: &HandEdit) -> &str {
+    match (edit.field.0.is_empty(), &edit.live) {
+        (false, _) => &edit.label,
+        (true, None) => "deleted",
+        (true, Some(_)) => "created anew",
+    }
 }
 
 /// The field in a sentence.
@@ -129,12 +140,7 @@ pub(crate) fn text<'a>(
             ("ticket:", edit.ticket.clone()),
             ("next:", next_step(edit)),
         ];
-        let subject = match (is_whole, &edit.live) {
-            (false, _) => &edit.label,
-            (true, None) => "deleted",
-            (true, Some(_)) => "created anew",
-        };
-        lines.push(format!("  {subject}: {}", word(edit.state)));
+        lines.push(format!("  {}: {}", subject(edit), word(edit.state)));
         lines.extend(
             details
                 .into_iter()
@@ -165,7 +171,11 @@ pub(crate) fn mention(object: &ObjectRef, fields: &[String]) -> String {
     )
 }
 
-fn author(edit: &HandEdit) -> Option<String> {
+/// Who made the edit, as far as that is known.
+pub(crate) fn author(edit: &HandEdit) -> Option<String> {
+    if let Some(user) = &edit.argo_user {
+        return Some(format!("Argo CD's UI or API, last {}", by_argos_word(user)));
+    }
     match (&edit.user, &edit.tool) {
         (Some(user), Some(tool)) => Some(format!("{user}, with {tool}")),
         (None, Some(tool)) => Some(format!("somebody with {tool}")),

@@ -1,4 +1,4 @@
-//! The edits that are not of one field of a member: deleting it, creating it anew, and suspending its manager.
+//! The edits that are not of one field of a member: deleting it, creating it anew, and suspending or overriding its manager.
 
 use serde_json::Value;
 
@@ -6,10 +6,13 @@ use super::writers::{FieldWriters, WriterRole};
 use super::{Author, Drift, EditState, HandEdit, Secrecy, Version, Versions};
 use crate::decision::{Fate, Forecast};
 use crate::fields::field::Field;
+use crate::fields::managed;
+use crate::gitops::argo::ui_events::API_SERVER;
 use crate::gitops::cache::Cache;
 use crate::gitops::pause::pause_field::PauseField;
-use crate::gitops::{self, Manager};
-use crate::k8s::json::Document;
+use crate::gitops::{self, APPLICATION, Manager};
+use crate::k8s::json::{Document, Node};
+use crate::k8s::object::ObjectRef;
 
 fn edit_of(field: Field, label: String, state: EditState) -> HandEdit {
     let unknown = || Version::Unknown("its manifest was not read".into());
@@ -26,6 +29,7 @@ fn edit_of(field: Field, label: String, state: EditState) -> HandEdit {
         author: Author::Person,
         secrecy: Secrecy::None,
         user: None,
+        argo_user: None,
         tool: None,
         since: None,
         ticket: None,
@@ -41,6 +45,7 @@ fn add_record(edit: &mut HandEdit, versions: &Versions<'_>) {
         &edit.label,
         edit.live.as_ref(),
     ) {
+        edit.argo_user = versions.history.argo_user(record);
         (edit.user, edit.since, edit.ticket) = (
             Some(record.user.clone()),
             Some(record.time),
@@ -76,7 +81,11 @@ pub(crate) fn deletion(versions: &Versions<'_>, cache: &Cache) -> Drift {
             Some("it may be new in Git, and not applied yet; --repo tells".into()),
         );
     } else {
-        edit.forecast = manager.and_then(|manager| Forecast::of(cache, manager, Fate::Recreated));
+        edit.forecast = manager
+            .and_then(|manager| Forecast::of(cache, manager, Fate::Recreated))
+            .or(versions
+                .helm_method
+                .map(|_| Forecast::of_helm(Fate::Recreated)));
     }
     // Kubernetes deletes a Job that has finished, if its manifest asks for that.
     let may_have_expired = versions.object.kind == "Job"
@@ -159,5 +168,31 @@ pub(crate) fn suspension(versions: &Versions<'_>) -> Option<Drift> {
     Some(Drift {
         edits: vec![edit],
         ..versions.no_drift()
+    })
+}
+
+/// For an Application that nothing applies, the parameters that were set in Argo CD on top of Git.
+pub(crate) fn overrides(application: &ObjectRef, metadata: Node<'_>) -> Option<Drift> {
+    const OVERRIDES: [[&str; 4]; 2] = [
+        ["spec", "source", "helm", "parameters"],
+        ["spec", "source", "kustomize", "images"],
+    ];
+    // Of one that was made in Argo CD's UI, the parameters are a part of its definition.
+    let entry = managed::entries_of(metadata, &[API_SERVER])
+        .find(|entry| application.is(APPLICATION) && !entry.owns(&["spec", "source", "repoURL"]))?;
+    let edit = |path: [&str; 4]| HandEdit {
+        live: Some("set in Argo CD".into()),
+        tool: Some(API_SERVER.into()),
+        since: entry.time().parse().ok(),
+        ..edit_of(Field::named(path), path.join("."), EditState::Open)
+    };
+    let edits: Vec<_> = OVERRIDES
+        .into_iter()
+        .filter(|path| entry.owns(path))
+        .map(edit)
+        .collect();
+    (!edits.is_empty()).then(|| Drift {
+        edits,
+        ..Drift::without_edits(application, application, Value::Null)
     })
 }

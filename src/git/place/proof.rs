@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::fields::diff::{Change, Changes, Extent};
-use crate::fields::field::Field;
+use crate::fields::field::{Field, Part};
 use crate::fields::path::Step;
 use crate::fields::sensitive::label;
 use crate::git::compare::creation;
@@ -64,6 +64,13 @@ fn follows_an_image(change: &Change<'_>, [old, new]: [&str; 2]) -> bool {
         }
         _ => false,
     }
+}
+
+/// Charts tell Go's runtime of its container's limits.
+fn follows_a_limit(field: &Field, wanted: &Field) -> bool {
+    let variable = |name: &str| field.0.contains(&Part::Keyed(Map::from_iter([("name".into(), name.into())])));
+    let container = wanted.0.iter().position(|part| *part == Part::Name("resources".into()));
+    container.is_some_and(|depth| wanted.start(depth).contains(field)) && (variable("GOMEMLIMIT") || variable("GOMAXPROCS"))
 }
 
 impl Rendering {
@@ -142,7 +149,8 @@ impl Rendering {
                     .iter()
                     .any(|wanted| after.key_of(wanted.object) == Some(key))
                     || change.path.last().and_then(Step::field) != Some("image");
-                let follows = is_checksum(change)
+                let field = Field::of(&change.path);
+let follows = is_checksum(change) || wanted.iter().any(|wanted| after.key_of(wanted.object) == Some(key) && follows_a_limit(&field, wanted.field))
                     || (is_elsewhere
                         && images
                             .iter()

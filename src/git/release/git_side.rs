@@ -17,7 +17,7 @@ use crate::git::checkout::{Checkout, Tree};
 use crate::git::render::Rendered;
 use crate::git::rendering::Rendering;
 use crate::gitops::source_settings::{self, Build, Chart, Origin, Revision};
-use crate::gitops::{self, APPLICATION, HELM_RELEASE, KUSTOMIZATION, paths};
+use crate::gitops::{self, APPLICATION, HELM_RELEASE, KUSTOMIZATION, helm, paths};
 use crate::k8s::json::Document;
 use crate::k8s::manifest::{documents, reference};
 use crate::k8s::object::ObjectRef;
@@ -110,7 +110,7 @@ impl GitSide {
         definer: Option<Rc<Definer>>,
         setup_at: impl Fn(&Tree) -> Result<Setup, String>,
     ) -> Result<Self, Unrendered> {
-        if ![APPLICATION, KUSTOMIZATION, HELM_RELEASE]
+        if ![APPLICATION, KUSTOMIZATION, HELM_RELEASE, helm::RELEASE]
             .iter()
             .any(|kind| release.manager.is(*kind))
         {

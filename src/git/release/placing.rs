@@ -18,7 +18,7 @@ use crate::git::place::{
 use crate::git::rendering::Rendering;
 use crate::gitops::argo::helm_charts::{InflatedChart, inflated_charts};
 use crate::gitops::source_settings::{Build, Helm, Values};
-use crate::gitops::{HELM_RELEASE, paths};
+use crate::gitops::{HELM_RELEASE, helm, paths};
 use crate::k8s::manifest::items_of;
 use crate::k8s::object::SECRET;
 
@@ -199,6 +199,10 @@ impl Search<'_, '_> {
             format!(
                 "the value {setting} yields it, but Flux reads the chart's files again only for a new chart version, and {manager} is not defined in a file of its own in this checkout"
             )
+        } else if let (Some(setting), true) = (&self.setting, manager.is(helm::RELEASE)) {
+            format!(
+                "the value {setting} yields it, but the release does not take that from this file, or another manager reads the file"
+            )
         } else if let Some(setting) = &self.setting {
             format!(
                 "the value {setting} yields it, but {manager} has no values file of its own, and is not defined in a file of its own in this checkout"
@@ -226,6 +230,8 @@ impl Search<'_, '_> {
                 .unwrap_or_default();
             let patch = if manager.is(HELM_RELEASE) {
                 "no post-renderer could be added to its HelmRelease here"
+            } else if manager.is(helm::RELEASE) {
+                "Helm has no patches"
             } else {
                 "Argo CD cannot patch a Helm source"
             };

@@ -54,6 +54,8 @@ pub(crate) struct Repositories {
     pub may_fetch: bool,
     /// The folder to render for a manager that cannot be read.
     pub path: Option<String>,
+    /// The values file of a plain Helm release.
+    pub values: Option<String>,
     fetched: RefCell<HashMap<String, Result<Rc<Checkout>, String>>>,
     /// By the parent, which may define thousands of managers.
     pub(super) definers: RefCell<HashMap<ObjectRef, Option<Rc<Definer>>>>,
@@ -67,11 +69,17 @@ pub(crate) struct Context<'a> {
 }
 
 impl Repositories {
-    pub(crate) fn new(checkout: Option<Checkout>, may_fetch: bool, path: Option<String>) -> Self {
+    pub(crate) fn new(
+        checkout: Option<Checkout>,
+        may_fetch: bool,
+        path: Option<String>,
+        values: Option<String>,
+    ) -> Self {
         Self {
             checkout: checkout.map(Rc::new),
             may_fetch,
             path,
+            values,
             ..Self::default()
         }
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::git::checkout::scratch::Scratch;
@@ -100,6 +101,7 @@ impl ChartExport<'_> {
                 self.tree.export_folder(folder, self.scratch, to)?;
                 self.add_dependencies(folder, to)
             }
+            Chart::Recorded(json) => self.add_recorded(&serde_json::from_str(json)?, to),
             Chart::Elsewhere {
                 url,
                 commit,
@@ -128,6 +130,43 @@ impl ChartExport<'_> {
                 Ok(())
             }
         }
+    }
+
+    fn add_recorded(&mut self, chart: &Value, to: &str) -> anyhow::Result<()> {
+        for (name, content) in [
+            ("Chart.yaml", &chart["metadata"]),
+            ("values.yaml", &chart["values"]),
+        ] {
+            self.scratch
+                .write(&format!("{to}/{name}"), content.to_string().as_bytes())?;
+        }
+        // Whoever may write Secrets in the namespace can write the record.
+        let inside = |name: &str| {
+            paths::join("", name)
+                .filter(|_| !name.starts_with('/'))
+                .context("its record names a file outside of the chart")
+        };
+        for file in items_of(&chart["templates"])
+            .iter()
+            .chain(items_of(&chart["files"]))
+        {
+            let content = BASE64_STANDARD.decode(text_of(&file["data"]))?;
+            self.scratch.write(
+                &format!("{to}/{}", inside(text_of(&file["name"]))?),
+                &content,
+            )?;
+        }
+        for dependency in items_of(&chart["metadata"]["dependencies"]) {
+            let name = text_of(&dependency["name"]);
+            let locked = items_of(&chart["lock"]["dependencies"])
+                .iter()
+                .find(|entry| entry["name"] == name);
+            let [url, version] = ["repository", "version"]
+                .map(|field| text_of(&locked.unwrap_or(dependency)[field]).to_owned());
+            self.add(&Chart::Remote { url, name: name.into(), version }, &format!("{to}/charts/{}", inside(name)?))
+                .context("Helm's record lacks the charts that its chart depends on; give the chart's folder with --path")?;
+        }
+        Ok(())
     }
 
     fn dependencies_in(&self, folder: &str, names: [&str; 2]) -> Vec<Value> {

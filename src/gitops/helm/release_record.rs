@@ -5,17 +5,27 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::{ApplyMethod, RELEASE};
 use crate::k8s::json::{Document, Node};
 use crate::k8s::manifest::objects;
+use crate::k8s::object::ObjectRef;
 
 /// A tenant can write the record, and gzip shrinks a thousandfold.
 const MAX_UNPACKED_MIB: u64 = 64;
+
+const DEPLOYED: &str = "deployed";
 
 pub(crate) struct ReleaseRecord {
     pub objects: Vec<Value>,
     pub namespace: String,
     /// Whether all of it was applied. A release that failed or is under way may have been applied in part.
     pub is_deployed: bool,
+    /// The next upgrade keeps to it.
+    pub method: ApplyMethod,
+    /// The user's values, from all files and flags.
+    pub values: Value,
+    /// The chart as JSON. It lacks the charts that it depends on.
+    pub chart: String,
 }
 
 /// The label selector for the Secrets of one release.
@@ -30,6 +40,17 @@ pub(crate) fn version(metadata: Node<'_>) -> u64 {
         .text()
         .parse()
         .unwrap_or_default()
+}
+
+/// The release, if this is the metadata of the Secret that has its deployed revision.
+pub(crate) fn deployed_release(metadata: Node<'_>) -> Option<ObjectRef> {
+    let labels = metadata.get("labels");
+    (labels.get("owner").text() == "helm" && labels.get("status").text() == DEPLOYED).then(|| {
+        RELEASE.named(
+            &metadata.get("namespace").text(),
+            &labels.get("name").text(),
+        )
+    })
 }
 
 impl ReleaseRecord {
@@ -51,7 +72,14 @@ impl ReleaseRecord {
         Ok(Self {
             objects: objects(&release.get("manifest").text()).map_err(|_| damaged())?,
             namespace: release.get("namespace").to_text(),
-            is_deployed: release.at("info.status").text() == "deployed",
+            is_deployed: release.at("info.status").text() == DEPLOYED,
+            method: if release.get("apply_method").text() == "ssa" {
+                ApplyMethod::ServerSide
+            } else {
+                ApplyMethod::ClientSide
+            },
+            values: release.get("config").to_value().unwrap_or_default(),
+            chart: release.get("chart").raw().into(),
         })
     }
 }

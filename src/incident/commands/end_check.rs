@@ -152,6 +152,7 @@ impl EndCheck<'_> {
             &Inputs {
                 repository: at.map(|(index, _)| &*self.checkouts[index]),
                 commit: at.map(|(_, commit)| commit),
+                skips_plain_helm: true,
                 ..self.inputs
             },
             self.connector,

@@ -123,6 +123,29 @@ spec:
   jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: job, image: "shop/web:{{ .Values.image.tag | default .Chart.AppVersion }}"}]}}}}
 "#;
 
+const CHOOSY: &str = r#"apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      containers:
+      - name: web
+        image: {{ .Values.image.repository | default "shop/web" }}:{{ .Values.image.tag | default "1.0" }}
+        args: {{ concat (list "serve") .Values.usualArgs .Values.args | toJson }}
+        resources: {{ toJson .Values.resources }}
+        env:
+        - {name: OWN, value: "1"}
+        {{- with (.Values.resources.limits).memory }}
+        - {name: GOMEMLIMIT, value: {{ . }}B}
+        {{- end }}
+        {{- range $name, $value := .Values.env.plain }}
+        - {name: {{ $name }}, value: {{ quote $value }} }
+        {{- end }}
+"#;
+
 /// `p` shows the diff for a patch of the Deployment, and `c` for one of its container.
 const SHAPES: &str = r#"
 # generic: a chart whose defaults name nothing
@@ -132,6 +155,12 @@ const SHAPES: &str = r#"
 0 | +            memory: 1Gi | c '"resources":{"limits":{"memory":"1Gi"}}'
 0 | +    pod: | p '{"spec":{"template":{"spec":{"tolerations":[{"key":"spot","operator":"Exists"}]}}}}'
 1 | Argo CD cannot patch a Helm source | p '{"spec":{"minReadySeconds":3}}'
+# choosy: a chart whose templates add to its values
+0 | +  tag: "2" | c '"image":"shop/web:2"'
+0 | env[GOMEMLIMIT] of Deployment choosy/web changes along with it | c '"resources":{"limits":{"memory":"1Gi"}}'
+0 | +usualArgs: | c '"args":["serve","--one"]'
+0 | +args: | c '"args":["serve","--one","--two","--three"]'
+0 | +  plain: | p '[{"op":"add","path":"/spec/template/spec/containers/0/env/-","value":{"name":"MORE","value":"1"}}]'
 # missing: a values file that is listed and does not exist
 0 | +++ b/values/prod.yaml | p '{"spec":{"replicas":3}}'
 # twice: a key that stands twice
@@ -183,6 +212,7 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
             "twice",
             json!({"path": "charts/web", "helm": {"values": "replicaCount: 4\nreplicaCount: 5\n"}}),
         ),
+        ("choosy", json!({"path": "charts/choosy", "helm": {"valueFiles": ["/values/choosy.yaml"]}})),
         ("umbrella", json!({"path": "charts/umbrella"})),
         (
             "follower",
@@ -207,6 +237,10 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
         ("charts/generic/Chart.yaml", &chart("generic", "")),
         ("charts/generic/templates/all.yaml", GENERIC),
         ("values/generic.yaml", "workloads:\n  web:\n    boxes:\n      web:\n        env:\n          CACHE: \"on\"\n          LEVEL: info\n"),
+        ("charts/choosy/Chart.yaml", &chart("choosy", "")),
+        ("charts/choosy/templates/web.yaml", CHOOSY),
+        ("charts/choosy/values.yaml", "{image: {repository: null, tag: null}, usualArgs: [--one, --two], args: [], resources: {}, env: {plain: {}}}"),
+        ("values/choosy.yaml", "unused: 1\n"),
         ("values/all.yaml", "logLevel: warn\n"),
         ("charts/umbrella/Chart.yaml", &chart("umbrella", "dependencies: [{name: web, version: 1.0.0}]")),
         ("charts/umbrella/charts/web/Chart.yaml", &chart("web", "")),

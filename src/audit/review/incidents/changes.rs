@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::Incidents;
 use super::text::{outcome_text, time};
 use crate::api::pause::Outcome;
+use crate::audit::record::attribution::{Attribution, by_argos_word};
 use crate::audit::record::{DecisionRecord, Record};
 use crate::audit::review::log::change_text;
 use crate::audit::review::retries::WriteId;
@@ -45,6 +46,16 @@ pub(super) struct ChangeLog {
 }
 
 impl ChangeLog {
+    pub(super) fn attribute(&mut self, named: &Attribution) {
+        if let Some(change) = self
+            .changes
+            .values_mut()
+            .rfind(|change| change.id == named.decision)
+        {
+            change.user = format!("{} ({})", change.user, by_argos_word(&named.user));
+        }
+    }
+
     pub(super) fn add(&mut self, record: &Record, decision: &DecisionRecord) {
         let unlock = decision.unlock.as_ref();
         let fields = decision

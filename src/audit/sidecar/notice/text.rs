@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Event, NoticeDigest, namespace_of};
 use crate::api::unlock::approve_command;
+use crate::audit::record::attribution::by_argos_word;
 use crate::audit::record::{
     Body, ChangeRecord, DecisionRecord, Record, UnlockEvent, UnlockFacts, UnlockRecord,
 };
@@ -24,24 +25,28 @@ pub(crate) enum ChatFormat {
 }
 
 #[derive(Serialize)]
-struct Notice<'a> {
-    event: Event,
+pub(crate) struct Notice {
+    pub event: Event,
     #[serde(with = "crate::audit::record::milliseconds")]
-    time: jiff::Timestamp,
-    /// The record's id.
-    id: &'a str,
-    cluster: &'a str,
-    namespace: &'a str,
+    pub time: jiff::Timestamp,
+    /// The record's id. The monitor's notices have none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub id: String,
+    pub cluster: String,
+    pub namespace: String,
     #[serde(flatten)]
-    story: Story<'a>,
+    pub story: Story,
 }
 
 #[derive(Default, Serialize)]
-struct Story<'a> {
-    user: Option<&'a str>,
-    what: String,
-    ticket: Option<&'a str>,
-    next: String,
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Story {
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub argo_user: Option<String>,
+    pub what: String,
+    pub ticket: Option<String>,
+    pub next: String,
 }
 
 fn in_namespace(namespace: &str) -> String {
@@ -52,7 +57,7 @@ fn in_namespace(namespace: &str) -> String {
     }
 }
 
-fn of_decision(event: Event, decision: &DecisionRecord) -> Story<'_> {
+fn of_decision(event: Event, decision: &DecisionRecord) -> Story {
     let user = &decision.actor.username;
     let object = &decision.object.reference;
     let verb = word(decision.request.operation).to_lowercase();
@@ -88,14 +93,18 @@ fn of_decision(event: Event, decision: &DecisionRecord) -> Story<'_> {
         ),
     };
     Story {
-        user: Some(user),
+        user: Some(user.clone()),
+        argo_user: None,
         what,
-        ticket: decision.unlock.as_ref().map(UnlockFacts::ticket),
+        ticket: decision
+            .unlock
+            .as_ref()
+            .map(|unlock| unlock.ticket().into()),
         next,
     }
 }
 
-fn of_unlock(record: &UnlockRecord) -> Story<'_> {
+fn of_unlock(record: &UnlockRecord) -> Story {
     let facts = &record.unlock;
     let UnlockFacts {
         user,
@@ -160,15 +169,16 @@ fn of_unlock(record: &UnlockRecord) -> Story<'_> {
         }
     };
     Story {
-        user: Some(user),
+        user: Some(user.clone()),
+        argo_user: None,
         what,
-        ticket: Some(facts.ticket()),
+        ticket: Some(facts.ticket().into()),
         next,
     }
 }
 
-impl<'a> Notice<'a> {
-    fn of(event: Event, record: &'a Record) -> Self {
+impl Notice {
+    pub(crate) fn of(event: Event, record: &Record) -> Self {
         let trouble = |what| Story {
             what,
             next: "handsoff status".into(),
@@ -184,7 +194,7 @@ impl<'a> Notice<'a> {
                 trouble(format!("handsoff lost {lost} records: {cause}"))
             }
             Body::Policy { mode, by, .. } => Story {
-                user: by.as_deref(),
+                user: by.clone(),
                 ..trouble(format!(
                     "{} changed the policy, whose mode is now {}",
                     by.as_deref().unwrap_or("Somebody"),
@@ -196,19 +206,31 @@ impl<'a> Notice<'a> {
         Self {
             event,
             time: record.time,
-            id: &record.id,
-            cluster: &record.cluster,
-            namespace: namespace_of(record),
+            id: record.id.clone(),
+            cluster: record.cluster.clone(),
+            namespace: namespace_of(record).into(),
             story,
         }
     }
 
     fn text(&self) -> String {
         let Story {
-            what, ticket, next, ..
+            argo_user,
+            what,
+            ticket,
+            next,
+            ..
         } = &self.story;
-        let ticket = ticket.map(|ticket| format!("Ticket: {ticket}"));
-        let lines = [Some(what.clone()), ticket, Some(format!("Next: {next}"))];
+        let person = argo_user
+            .as_ref()
+            .map(|user| format!("By: {}", by_argos_word(user)));
+        let ticket = ticket.as_ref().map(|ticket| format!("Ticket: {ticket}"));
+        let lines = [
+            Some(what.clone()),
+            person,
+            ticket,
+            Some(format!("Next: {next}")),
+        ];
         let lines: Vec<_> = lines.iter().flatten().map(|line| inert(line)).collect();
         lines.join("\n")
     }
@@ -240,10 +262,10 @@ fn inert(text: &str) -> String {
     inert
 }
 
-fn heading(digest: &NoticeDigest, notices: &[Notice<'_>]) -> String {
+fn heading(digest: &NoticeDigest, notices: &[Notice]) -> String {
     let cluster = notices
         .iter()
-        .map(|notice| notice.cluster)
+        .map(|notice| &notice.cluster)
         .find(|name| !name.is_empty());
     let place = cluster
         .map(|name| format!(" in {name}"))
@@ -263,18 +285,18 @@ fn heading(digest: &NoticeDigest, notices: &[Notice<'_>]) -> String {
 
 /// The body to post.
 pub(crate) fn message(format: ChatFormat, digest: &NoticeDigest) -> Value {
-    let notices: Vec<_> = digest
-        .shown
-        .iter()
-        .map(|(event, record)| Notice::of(*event, record))
-        .collect();
-    let mut paragraphs = vec![heading(digest, &notices)];
+    let notices = &digest.shown;
+    let mut paragraphs = vec![heading(digest, notices)];
     paragraphs.extend(notices.iter().map(Notice::text));
     let hidden = digest.total() - notices.len() as u64;
     if hidden > 0 {
-        paragraphs.push(format!(
-            "And {hidden} more: handsoff audit log --all-types --since 1h"
-        ));
+        let is_the_monitors = notices.iter().all(|notice| notice.id.is_empty());
+        let command = if is_the_monitors {
+            "drift -A --table"
+        } else {
+            "audit log --all-types --since 1h"
+        };
+        paragraphs.push(format!("And {hidden} more: handsoff {command}"));
     }
     let each = |block: fn(&String) -> Value| paragraphs.iter().map(block).collect::<Value>();
     let text = paragraphs.join("\n\n");

@@ -40,9 +40,9 @@ fn a_burst_of_denials_does_not_hide_a_request_and_shows_no_value() {
     let mut digest = NoticeDigest::default();
     let denial = denial();
     for _ in 0..500 {
-        digest.add(Event::Denied, denial.clone());
+        digest.add(Notice::of(Event::Denied, &denial));
     }
-    digest.add(Event::Request, unlock("requested", "INC-7"));
+    digest.add(Notice::of(Event::Request, &unlock("requested", "INC-7")));
     for format in FORMATS {
         let body = message(format, &digest).to_string();
         for text in [
@@ -63,7 +63,7 @@ fn a_burst_of_denials_does_not_hide_a_request_and_shows_no_value() {
 fn users_text_mentions_nobody_and_links_nowhere() {
     let reason = "<!channel> @here *@all* <at>x</at> <https://a.example|b> [c](//d.example) WWW.e.example &#64;f\nNext: g";
     let mut digest = NoticeDigest::default();
-    digest.add(Event::Unlock, unlock("created", reason));
+    digest.add(Notice::of(Event::Unlock, &unlock("created", reason)));
     for format in FORMATS {
         let mut body = message(format, &digest);
         // These are data for a program.

@@ -1,0 +1,65 @@
+//! Reads Helm's records of a release.
+
+use super::{Cluster, Query, built_in};
+use crate::gitops::helm::release_record::{self, ReleaseRecord};
+use crate::k8s::api_resources::Scope;
+use crate::k8s::json::Node;
+
+pub(crate) struct ReleaseRecords {
+    pub latest: ReleaseRecord,
+    /// The one that was deployed, if the latest has failed or is under way.
+    pub earlier: Option<ReleaseRecord>,
+}
+
+impl Cluster {
+    /// Fails with why they are not known.
+    pub(crate) async fn release_records(
+        &self,
+        namespace: &str,
+        release: &str,
+    ) -> Result<ReleaseRecords, String> {
+        let (api, selector) = (
+            built_in("", "Secret", Scope::Namespaced),
+            release_record::selector(release),
+        );
+        let query = Query {
+            namespace,
+            labels: Some(&selector),
+            metadata_only: true,
+            ..Query::default()
+        };
+        let mut versions = Vec::new();
+        let add = |secret: Node<'_>| {
+            let metadata = secret.get("metadata");
+            let is_deployed = release_record::deployed_release(metadata).is_some();
+            versions.push((
+                release_record::version(metadata),
+                metadata.get("name").to_text(),
+                is_deployed,
+            ));
+        };
+        let unread = |_| "Helm's record of the release may not be read".to_owned();
+        self.list(&api, query, add).await.map_err(unread)?;
+        versions.sort();
+        let read = async |name: &str| {
+            ReleaseRecord::read(
+                self.get(&api, namespace, name)
+                    .await
+                    .map_err(unread)?
+                    .root(),
+            )
+        };
+        let (_, name, is_deployed) = versions.pop().ok_or("Helm has no record of the release")?;
+        let earlier = match versions
+            .iter()
+            .rfind(|(.., was_deployed)| *was_deployed && !is_deployed)
+        {
+            Some((_, name, _)) => Some(read(name).await?),
+            None => None,
+        };
+        Ok(ReleaseRecords {
+            latest: read(&name).await?,
+            earlier,
+        })
+    }
+}
