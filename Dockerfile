@@ -2,8 +2,8 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock LICENSE README.md ./
 COPY src src
-COPY scripts/rootfs.sh scripts/
-RUN cargo install --locked --path . --root /installed && scripts/rootfs.sh /installed/bin/handsoff /rootfs
+COPY scripts/rootfs.sh scripts/inventory.sh scripts/
+RUN cargo install --locked --path . --root /installed && scripts/rootfs.sh /installed/bin/handsoff /rootfs && scripts/inventory.sh /rootfs
 
 FROM scratch AS rootfs
 COPY --from=build /rootfs /
