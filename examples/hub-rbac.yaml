@@ -1,5 +1,5 @@
 # Apply this on the hub, the management cluster that runs Argo CD or Flux. It lets handsoff on another cluster (a spoke)
-# read the hub's managers and the objects that configure them, and nothing else. See docs/fleets.md.
+# read the hub's managers and the objects that configure them, and nothing else. See docs/install.md.
 apiVersion: v1
 kind: Namespace
 metadata: {name: handsoff-spokes}

@@ -267,7 +267,7 @@ fn beside_jq(sandbox: &Sandbox) {
         let mut seconds = [Vec::new(), Vec::new()];
         let mut found = [Vec::new(), Vec::new()];
         for side in (0..2).cycle().take(2 * TURNS) {
-            seconds[side].push(measure::command(sandbox, &commands[side], &[]).0);
+            seconds[side].push(measure::command(sandbox, &commands[side], &[]).seconds);
             found[side] = records(&sandbox.read("command.out"));
         }
         assert!(found[0] == found[1] && !found[0].is_empty(), "{flags}");
@@ -309,7 +309,11 @@ pub fn run() {
         ),
     ];
     let rows = rows.map(|(command, check)| {
-        let (seconds, peak) = measure::command(&sandbox, &format!("handsoff audit {command}"), &[]);
+        let measure::Cost {
+            seconds,
+            peak_mib: peak,
+            ..
+        } = measure::command(&sandbox, &format!("handsoff audit {command}"), &[]);
         shell(&check);
         let size = std::fs::metadata(sandbox.path("command.out"))
             .unwrap()

@@ -1,8 +1,9 @@
-//! `drift -A --repo` on 20 Applications under an app of apps and then on 200, to show that its cost grows no faster.
+//! `drift -A --repo` and `edit` on 20 Applications under an app of apps and then on 200, to show that their cost grows no faster than the job.
 
 use serde_json::{Value, json};
 
 use crate::dataset;
+use crate::measure::percentile;
 use crate::testbed::plane::{DEV, Plane};
 use crate::testbed::{argo, git};
 
@@ -17,8 +18,33 @@ fn create_synced(plane: &Plane, mut application: Value, revision: &str) {
     dataset::create(plane, dataset::COLLECTION, &application);
 }
 
-/// The seconds of CPU, those of kustomize and Git included.
-fn measure(count: usize) -> f64 {
+/// The median number of renderings for a change, an addition and a removal in each of five Applications.
+fn renderings_of_an_edit(plane: &Plane) -> f64 {
+    let patches = [
+        r#"{"data":{"key":"other"}}"#,
+        r#"{"data":{"more":"1"}}"#,
+        r#"{"data":{"key":null}}"#,
+    ];
+    let renderings = |(number, patch)| {
+        let edit = format!(
+            "handsoff edit cm/web -n {} --repo work --dry-run -o json -p '{patch}'",
+            dataset::name(number)
+        );
+        let result = plane.sh(DEV, &edit).json();
+        assert_eq!(result["files"].as_array().unwrap().len(), 1);
+        result["renderings"].as_f64().unwrap()
+    };
+    percentile(
+        (0..5)
+            .flat_map(|number| patches.map(|patch| (number, patch)))
+            .map(renderings)
+            .collect(),
+        50,
+    )
+}
+
+/// The seconds of CPU that `drift` takes, those of kustomize and Git included, and the renderings of an edit.
+fn measure(count: usize) -> (f64, f64) {
     let plane = Plane::start();
     argo::install(&plane);
     plane.ok(
@@ -84,19 +110,20 @@ fn measure(count: usize) -> f64 {
             .count(),
         count
     );
-    times
-        .lines()
-        .last()
-        .unwrap()
-        .split(' ')
-        .map(|seconds| seconds.parse::<f64>().unwrap())
-        .sum()
+    let parts = times.lines().last().unwrap().split(' ');
+    (
+        parts.map(|seconds| seconds.parse::<f64>().unwrap()).sum(),
+        renderings_of_an_edit(&plane),
+    )
 }
 
 pub fn run() {
-    let [few, many] = [20, 200].map(measure);
+    let [(few, among_few), (many, among_many)] = [20, 200].map(measure);
     println!(
         "CPU of drift -A --repo: {few:.2} s for 20 Applications, {many:.2} s for 200: {:.1} times, and the target is at most 12",
         many / few
+    );
+    println!(
+        "Renderings of the median edit: {among_few} among 20 Applications, {among_many} among 200, and the target is at most 15"
     );
 }

@@ -30,7 +30,7 @@ fn foreign_line(sandbox: &Sandbox) -> Row {
         "audit/foreign.log",
         &(object.repeat((1 << 20) / object.len()) + "\n"),
     );
-    let (seconds, _) = measure::command(sandbox, "handsoff audit log audit", &[]);
+    let seconds = measure::command(sandbox, "handsoff audit log audit", &[]).seconds;
     row(
         "seconds for `audit log`",
         seconds,
@@ -54,7 +54,7 @@ fn yaml_dump(sandbox: &Sandbox) -> Row {
         "dump.yaml",
         &format!("apiVersion: v1\nkind: List\nitems:\n{}", items.concat()),
     );
-    let (_, peak) = measure::command(sandbox, "handsoff scan -A --from dump.yaml", &[]);
+    let peak = measure::command(sandbox, "handsoff scan -A --from dump.yaml", &[]).peak_mib;
     row(
         "peak MiB for `scan --from`",
         peak,

@@ -1,4 +1,4 @@
-//! `./dev bench`. `docs/performance.md` gives the method and the figures.
+//! `./dev bench`. `docs/figures.md` gives the method and the figures.
 #![allow(
     clippy::unwrap_used,
     clippy::panic,

@@ -37,17 +37,37 @@ pub fn percentile(mut values: Vec<f64>, percent: usize) -> f64 {
     values[(values.len() - 1) * percent / 100]
 }
 
-/// Runs a command to its end, with its output in `command.out`. Returns the seconds it took and its
-/// peak memory in MiB.
-pub fn command(sandbox: &Sandbox, line: &str, environment: &[(&str, &str)]) -> (f64, f64) {
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_mib: f64,
+}
+
+impl Cost {
+    /// Returns `None` once the process has ended.
+    pub fn so_far(process: u32, began: Instant) -> Option<Self> {
+        Some(Self {
+            peak_mib: memory_mib(process, "VmHWM")?,
+            cpu_seconds: cpu(process) / 1e6,
+            seconds: began.elapsed().as_secs_f64(),
+        })
+    }
+}
+
+/// Runs a command to its end, with its output in `command.out`.
+pub fn command(sandbox: &Sandbox, line: &str, environment: &[(&str, &str)]) -> Cost {
     sandbox.write("command.out", "");
     let began = Instant::now();
     let mut process = sandbox.start("command", line, environment);
-    let mut peak = 0.0;
-    while let Some(so_far) = memory_mib(process.id(), "VmHWM") {
-        peak = so_far;
+    let mut cost = Cost::default();
+    while let Some(so_far) = Cost::so_far(process.id(), began) {
+        cost = so_far;
         std::thread::sleep(Duration::from_millis(2));
     }
     assert!(process.wait().success(), "{line}");
-    (began.elapsed().as_secs_f64(), peak)
+    Cost {
+        seconds: began.elapsed().as_secs_f64(),
+        ..cost
+    }
 }

@@ -1,10 +1,14 @@
-//! `scan` and `drift` on 10,000 objects and then on 100,000, to show that their memory does not grow with that number.
+//! `scan`, `drift` and a pass of the monitor on 10,000 objects and then on 100,000, to show that their memory does not grow with that number.
+
+use std::time::{Duration, Instant};
 
 use handsoff::testing::table;
 use serde_json::{Value, json};
 
+use crate::measure::Cost;
 use crate::testbed::argo;
 use crate::testbed::plane::{ADMIN, DEV, Plane};
+use crate::testbed::sandbox::free_port;
 use crate::{dataset, measure};
 
 const PER_NAMESPACE: usize = 500;
@@ -70,7 +74,7 @@ pub fn run() {
     argo::install(&plane);
     let rows = [0..20, 20..200].map(|namespaces| {
         fill(&plane, namespaces.clone());
-        let (seconds, peak) = measure::command(
+        let scan_cost = measure::command(
             &plane.sandbox,
             "handsoff scan -A -o json",
             &[("KUBECONFIG", &plane.kubeconfig(DEV))],
@@ -104,34 +108,82 @@ pub fn run() {
                 [&why["state"], &why["lead"]]
             );
         }
-        let (drift_seconds, drift_peak) = measure::command(
+        let drift_cost = measure::command(
             &plane.sandbox,
             "handsoff drift -A -o json",
             &[("KUBECONFIG", &plane.kubeconfig(DEV))],
         );
         let drift: Value = serde_json::from_str(&plane.sandbox.read("command.out")).unwrap();
         assert_eq!(drift["edits"].as_array().unwrap().len(), maps / 100);
+        let (pass_cost, requests) = monitor_pass(&plane, maps / 100);
         [
-            scan["summary"]["objects"].to_string(),
-            format!("{seconds:.1}"),
-            format!("{peak:.1}"),
-            format!("{0} of {0}", sample.len()),
-            format!("{drift_seconds:.1}"),
-            format!("{drift_peak:.1}"),
+            ("scan", scan_cost, String::new()),
+            ("drift", drift_cost, String::new()),
+            ("monitor", pass_cost, requests.to_string()),
         ]
+        .map(|(command, cost, requests)| {
+            let objects = scan["summary"]["objects"].to_string();
+            [
+                command.into(),
+                objects,
+                format!("{:.1}", cost.seconds),
+                format!("{:.2}", cost.cpu_seconds),
+                format!("{:.1}", cost.peak_mib),
+                requests,
+            ]
+        })
     });
     println!(
         "\n{}",
         table(
             [
+                "COMMAND",
                 "OBJECTS",
-                "SCAN SECONDS",
-                "SCAN PEAK MIB",
-                "AGREE WITH WHY",
-                "DRIFT SECONDS",
-                "DRIFT PEAK MIB"
+                "SECONDS",
+                "CPU SECONDS",
+                "PEAK MIB",
+                "REQUESTS"
             ],
-            rows
+            rows.concat()
         )
     );
+}
+
+/// The first pass at the default pace, and how many requests the API server has answered meanwhile.
+fn monitor_pass(plane: &Plane, edits: usize) -> (Cost, usize) {
+    let requests = || -> usize {
+        let metrics = plane.ok(ADMIN, "kubectl get --raw /metrics");
+        let series = metrics.lines().filter(|line| {
+            line.starts_with("apiserver_request_total{")
+                && !line.contains("WATCH")
+                && !line.contains("leases")
+        });
+        series
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok())
+            .sum()
+    };
+    let (before, began) = (requests(), Instant::now());
+    let line = format!(
+        "handsoff monitor -n default --admin-listen 127.0.0.1:{}",
+        free_port()
+    );
+    plane.sandbox.write("monitor.log", "");
+    let monitor = plane
+        .sandbox
+        .start("monitor", &line, &[("KUBECONFIG", &plane.kubeconfig(DEV))]);
+    let has_ended =
+        |log: String| log.contains("a pass has finished") || log.contains("is not complete");
+    while !has_ended(plane.sandbox.read("monitor.log")) {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    assert!(
+        plane
+            .sandbox
+            .read("monitor.log")
+            .contains(&format!(r#""edits":{edits}"#))
+    );
+    (
+        Cost::so_far(monitor.id(), began).unwrap(),
+        requests() - before,
+    )
 }

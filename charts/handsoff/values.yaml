@@ -3,7 +3,7 @@ policy:
   mode: warn
 
 # Secrets that hold kubeconfigs for management clusters (hubs). Each is mounted as hubs/HUB/kubeconfig, relative to the
-# policy file. See docs/fleets.md.
+# policy file. See docs/install.md.
 # - {hub: mgmt, secretName: mgmt-reader, key: kubeconfig}
 hubSecrets: []
 
@@ -40,11 +40,28 @@ webhook:
   port: 8443
   adminPort: 8080
 
-# Carries out the pauses and approvals of unlocks. Admission does not depend on it. See docs/unlock.md.
+# Carries out the pauses and approvals of unlocks. Admission does not depend on it. See docs/unlocks.md.
 controller:
   enabled: true
   replicaCount: 1
   # If this is empty, it gets the webhook's `resources`, since it keeps the same lists in memory.
+  resources: {}
+
+# Repeats the comparison of `drift`, and reports it as metrics, as Events and to the hooks in `audit.notify`. See
+# docs/monitoring.md.
+monitor:
+  enabled: false
+  # Installs the monitor and nothing else: no webhook, controller, certificate or journal.
+  alone: false
+  interval: 10m
+  # How long an edit may stand before the hooks are told of it again.
+  tooLong: 24h
+  # The most requests to the API server in a second.
+  rate: 20
+  # What it may read in all namespaces, beside files/monitored-kinds.yaml. Helm keeps its records in Secrets.
+  # - {apiGroups: [""], resources: [secrets]}
+  extraKinds: []
+  # If this is empty, it gets the webhook's `resources`.
   resources: {}
 
 service:

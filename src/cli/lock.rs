@@ -75,7 +75,8 @@ fn end_pause(
     };
     let is_over = after.status.phase.is_over();
     // Where Argo CD has vouched for what the comparison could not, the doubts are of no more use.
-    if !is_asked && !(is_over && verdict == Verdict::Holds) {
+    let is_settled = is_over && verdict == Verdict::Holds;
+    if !is_asked && !is_settled {
         flags.output.say(&shown)?;
     }
     flags.output.say(&text::pause_outcome(

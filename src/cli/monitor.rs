@@ -86,7 +86,7 @@ pub(crate) fn run(flags: Flags, connector: &Connector) -> anyhow::Result<Exit> {
     let runtime = &connector.runtime;
     let stop = runtime.block_on(async { flags.daemon.begin() })?;
     let listener = runtime.block_on(bind(flags.admin_listen, "--admin-listen"))?;
-    let metrics = Arc::new(MonitorMetrics::default());
+    let metrics = Arc::new(MonitorMetrics::new(flags.interval.0));
     runtime.spawn(http::serve(
         listener,
         None,

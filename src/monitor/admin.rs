@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header;
 use axum::routing::get;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -36,11 +36,18 @@ struct Findings {
 #[derive(Default)]
 pub(crate) struct MonitorMetrics {
     findings: Mutex<Findings>,
+    interval: Gauge,
     last_pass: Gauge,
     failures: Family<Vec<(&'static str, String)>, Counter>,
 }
 
 impl MonitorMetrics {
+    pub(crate) fn new(interval: SignedDuration) -> Self {
+        let metrics = Self::default();
+        metrics.interval.set(interval.as_secs());
+        metrics
+    }
+
     pub(super) fn observe(&self, ledger: &Ledger, coverage: &SurveyCoverage) {
         let mut findings = self.findings.lock();
         for tally in findings.tallies.values_mut() {
@@ -105,6 +112,11 @@ impl MonitorMetrics {
             "monitor_last_pass_timestamp_seconds",
             "When the last complete pass ended, or 0",
             self.last_pass.clone(),
+        );
+        registry.register(
+            "monitor_interval_seconds",
+            "From one pass to the next",
+            self.interval.clone(),
         );
         registry.register(
             "monitor_failures",

@@ -167,7 +167,7 @@ impl Ledger {
         {
             by_manager.entry(&edit.manager).or_default().push(edit);
         }
-        let named = |edit: &&StandingEdit| match &edit.argo_user {
+        let with_person = |edit: &&StandingEdit| match &edit.argo_user {
             Some(user) => format!("{} ({})", edit.title(), by_argos_word(user)),
             None => edit.title(),
         };
@@ -176,7 +176,7 @@ impl Ledger {
             let names: Vec<_> = edits
                 .iter()
                 .take(MAX_NAMED)
-                .map(named)
+                .map(with_person)
                 .chain(more)
                 .collect();
             let text = format!(

@@ -4,6 +4,8 @@ pub mod artifact;
 pub mod drawn;
 mod editing;
 pub mod faults;
+mod getting_started;
+pub mod plain_helm;
 mod repository;
 
 use serde_json::{Value, json};

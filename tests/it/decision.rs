@@ -1,6 +1,7 @@
 //! Who is stopped and who passes, with real kubectl, Flux CRDs and Argo CD.
 
 pub mod argo;
+mod argo_users;
 pub mod fleets;
 pub mod forecasts;
 pub mod platforms;

@@ -18,6 +18,7 @@ mod cli;
 mod decision;
 mod fixtures;
 mod incident;
+mod monitor;
 mod project;
 mod real_flux;
 mod sidecar;

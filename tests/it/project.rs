@@ -83,7 +83,7 @@ fn every_kind_of_manager_is_in_the_roles_and_in_the_manual() {
             "{name}"
         );
         assert!(
-            read("docs/ownership.md").contains(&format!("`{name}`")),
+            read("docs/decisions.md").contains(&format!("`{name}`")),
             "{name}"
         );
     }
@@ -166,14 +166,18 @@ fn schema_like(value: &Value, key: &str) -> Value {
         ("stdoutFormat", _) => json!({"enum": ["ndjson", "envelope"]}),
         ("sinks" | "notify", _) => list_of(strict(json!({"url": text, "urlFile": text}), &[])),
         ("retention", _) => json!({"type": "string", "pattern": "^([0-9]+[hms])*$"}),
-        ("shutdownDelay" | "caLifetime" | "leafLifetime" | "checkpointInterval", _) => {
+        (
+            "shutdownDelay" | "caLifetime" | "leafLifetime" | "checkpointInterval" | "interval"
+            | "tooLong",
+            _,
+        ) => {
             json!({"type": "string", "pattern": "^([0-9]+[hms])+$"})
         }
         ("hubSecrets", _) => list_of(strict(
             json!({"hub": text, "secretName": text, "key": text}),
             &["hub", "secretName"],
         )),
-        ("extraOwnerKinds", _) => list_of(strict(
+        ("extraOwnerKinds" | "extraKinds", _) => list_of(strict(
             json!({"apiGroups": list_of(text.clone()), "resources": list_of(text)}),
             &["apiGroups", "resources"],
         )),
@@ -217,20 +221,30 @@ fn the_charts_schema_is_current() {
 #[test]
 fn alerts_dashboard_and_manual_name_the_metrics_that_exist() {
     let source = read("src/webhook/metrics.rs");
-    let controllers = ["unlock_requests_pending", "controller_leader", "pauses"];
-    let controller_source = read("src/incident/controller/admin.rs");
+    let others = [
+        "unlock_requests_pending",
+        "controller_leader",
+        "pauses",
+        "drift_edits",
+        "drift_oldest_edit_age_seconds",
+        "drift_uncompared",
+        "monitor_last_pass_timestamp_seconds",
+        "monitor_interval_seconds",
+        "monitor_failures",
+    ];
+    let their_source = read("src/incident/controller/admin.rs") + &read("src/monitor/admin.rs");
     assert!(
-        controllers
+        others
             .iter()
-            .all(|name| controller_source.contains(&format!("\"{name}\"")))
+            .all(|name| their_source.contains(&format!("\"{name}\"")))
     );
     let exported: Vec<_> = source
         .split("metric!(")
         .skip(1)
         .filter_map(|rest| rest.trim_start().strip_prefix('"')?.split('"').next())
-        .chain(controllers)
+        .chain(others)
         .collect();
-    let manual = read("docs/operations.md");
+    let manual = read("docs/monitoring.md");
     let dashboard = read("charts/handsoff/files/dashboard.json");
     assert!(serde_json::from_str::<Value>(&dashboard).is_ok() && exported.len() > 10);
     assert_eq!(
@@ -239,7 +253,9 @@ fn alerts_dashboard_and_manual_name_the_metrics_that_exist() {
             .find(|name| !manual.contains(&format!("`handsoff_{name}"))),
         None
     );
-    for used in [manual, dashboard, read("charts/handsoff/files/alerts.yaml")]
+    let alerts = read("charts/handsoff/files/alerts.yaml")
+        + &read("charts/handsoff/files/monitor-alerts.yaml");
+    for used in [manual, dashboard, alerts]
         .concat()
         .split("handsoff_")
         .skip(1)
@@ -266,9 +282,7 @@ fn the_chart_has_the_crates_version() {
 
 #[test]
 fn every_policy_in_the_manual_is_valid() {
-    let pages = ["docs/policy.md", "docs/rollout.md", "docs/decisions.md"]
-        .map(read)
-        .concat();
+    let pages = ["docs/policy.md", "docs/decisions.md"].map(read).concat();
     let policies: Vec<_> = pages
         .split("```yaml\n")
         .skip(1)

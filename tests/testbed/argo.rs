@@ -56,6 +56,7 @@ pub struct Argo<'a> {
     repo_server_flags: String,
     processes: Vec<Process>,
     api_url: String,
+    authorization: String,
 }
 
 impl<'a> Argo<'a> {
@@ -80,6 +81,7 @@ impl<'a> Argo<'a> {
             repo_server_flags: repo_server_flags.clone(),
             processes,
             api_url: String::new(),
+            authorization: String::new(),
         };
         argo.commit(&[("README", "")]);
 
@@ -138,6 +140,22 @@ impl<'a> Argo<'a> {
 
     /// Starts the server behind the UI and the `argocd` CLI.
     pub fn start_api_server(&mut self) {
+        self.start_api_server_with("--disable-auth");
+    }
+
+    /// Like [`Self::start_api_server`], and then signs in as `admin`.
+    pub fn sign_in(&mut self) {
+        self.start_api_server_with("");
+        let password = self.plane.ok(ADMIN, "kubectl -n argocd get secret/argocd-initial-admin-secret -o jsonpath='{.data.password}' | base64 -d");
+        let session = self.api(
+            "POST",
+            "session",
+            &json!({"username": "admin", "password": password}).to_string(),
+        );
+        self.authorization = format!("Bearer {}", session.json()["token"].as_str().unwrap());
+    }
+
+    fn start_api_server_with(&mut self, flags: &str) {
         self.plane
             .add_account("argocd", "argocd-server", "cluster-admin");
         let port = free_port();
@@ -149,7 +167,7 @@ impl<'a> Argo<'a> {
             "argocd-server",
             "argocd-server",
             &format!(
-                "{listen} --insecure --disable-auth {} {}",
+                "{listen} --insecure {flags} {} {}",
                 self.redis_flags, self.repo_server_flags
             ),
         );
@@ -157,7 +175,7 @@ impl<'a> Argo<'a> {
         until("Argo CD's API server answers", || {
             self.plane
                 .client
-                .get(&format!("{}/api/v1/applications", self.api_url))
+                .get(&format!("{}/api/version", self.api_url))
                 .is_some()
         });
     }
@@ -185,7 +203,10 @@ impl<'a> Argo<'a> {
             .send(
                 method,
                 &format!("{}/api/v1/{path}", self.api_url),
-                &[("content-type", "application/json")],
+                &[
+                    ("content-type", "application/json"),
+                    ("authorization", &self.authorization),
+                ],
                 body,
             )
             .unwrap()

@@ -28,9 +28,18 @@ labels:
   {{- end }}
 {{- end -}}
 
+{{/* `true`, or nothing if the monitor is installed alone. */}}
+{{- define "handsoff.hasGuard" -}}
+{{- if not (dig "alone" false (.Values.monitor | default dict)) }}true{{ end -}}
+{{- end -}}
+
+{{- define "handsoff.hasMonitor" -}}
+{{- if or (dig "enabled" false (.Values.monitor | default dict)) (not (include "handsoff.hasGuard" .)) }}true{{ end -}}
+{{- end -}}
+
 {{/* `true`, or nothing. Values that are reused from a release without a controller have no key for it. */}}
 {{- define "handsoff.hasController" -}}
-{{- if dig "enabled" true (.Values.controller | default dict) }}true{{ end -}}
+{{- if and (include "handsoff.hasGuard" .) (dig "enabled" true (.Values.controller | default dict)) }}true{{ end -}}
 {{- end -}}
 
 {{/*

@@ -55,6 +55,80 @@ securityContext:
 (?i)^[^#]*://[^/#]*:[^#]*@|^\s*https?://[^/?#]*@|^[^#]*[?&][a-z_-]*(password|passwd|pwd|token|secret|key|sig|signature|auth)=[^/]
 {{- end -}}
 
+{{/* Takes a list of the root context, `sink` or `notify`, and an entry of that list. */}}
+{{- define "handsoff.targetFlag" -}}
+{{- $root := index . 0 -}}
+{{- $flag := index . 1 -}}
+{{- with index . 2 -}}
+{{- if and .urlFile (not $root.Values.audit.sinkSecretName) }}{{ fail "a sink's urlFile needs audit.sinkSecretName" }}{{ end -}}
+{{- $hasSecretPath := and (eq $flag "notify") (regexMatch "^[^/]*//[^/?#]*/([^/?#]{16}|[^/?#]+/[^?#])" (.url | default "")) -}}
+{{- if or $hasSecretPath (regexMatch (include "handsoff.credentialInUrl" $root) (.url | default "")) -}}
+{{- fail "a url in audit.sinks or audit.notify holds a password, which whoever may list Pods would see; put it into the Secret that audit.sinkSecretName names, and give its key as urlFile" -}}
+{{- end -}}
+{{- printf "--%s=%s" $flag (.url | default (printf "@/etc/handsoff/sinks/%s" (.urlFile | default ""))) | quote -}}
+{{- else -}}
+{{- fail "an entry of audit.sinks or audit.notify needs a url or a urlFile" -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "handsoff.policyVolume" -}}
+- name: policy
+  projected:
+    sources:
+      - configMap: {name: {{ include "handsoff.fullname" . }}-policy}
+      {{- range .Values.hubSecrets }}
+      # Optional, so that a Secret that is missing is a hub in ConfigError and not a Pod that cannot start.
+      - secret:
+          name: {{ .secretName | quote }}
+          optional: true
+          items: [{key: {{ .key | default "kubeconfig" | quote }}, path: {{ printf "hubs/%s/kubeconfig" .hub | quote }}}]
+      {{- end }}
+{{- end -}}
+
+{{/* Takes a list of the root context, a suffix for the name, and the Pods' selector as YAML. For Pods with only an admin port. */}}
+{{- define "handsoff.adminNetwork" -}}
+{{- $root := index . 0 -}}
+{{- $metadata := include "handsoff.metadata" (list $root (index . 1)) -}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- index . 2 | nindent 4 }}
+  ports:
+    - {name: admin, port: {{ $root.Values.webhook.adminPort }}, targetPort: admin, protocol: TCP}
+{{- if $root.Values.networkPolicy.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- $metadata | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- index . 2 | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: admin, protocol: TCP}]
+      from:
+        {{- $root.Values.networkPolicy.adminFrom | default (list (dict "podSelector" dict)) | toYaml | nindent 8 }}
+{{- end }}
+{{- end -}}
+
+{{- define "handsoff.probes" -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: admin}
+  periodSeconds: 2
+  timeoutSeconds: 2
+livenessProbe:
+  httpGet: {path: /healthz, port: admin}
+  periodSeconds: 10
+  timeoutSeconds: 5
+{{- end -}}
+
 {{- define "handsoff.pod" -}}
 {{- $name := include "handsoff.fullname" . -}}
 {{- $certificates := .Values.certificates -}}
@@ -111,12 +185,7 @@ spec:
         {{- end }}
         {{- range $flag, $targets := dict "sink" $audit.sinks "notify" $audit.notify }}
         {{- range $targets }}
-        {{- if and .urlFile (not $audit.sinkSecretName) }}{{ fail "a sink's urlFile needs audit.sinkSecretName" }}{{ end }}
-        {{- $hasSecretPath := and (eq $flag "notify") (regexMatch "^[^/]*//[^/?#]*/([^/?#]{16}|[^/?#]+/[^?#])" (.url | default "")) }}
-        {{- if or $hasSecretPath (regexMatch (include "handsoff.credentialInUrl" $) (.url | default "")) }}
-        {{- fail "a url in audit.sinks or audit.notify holds a password, which whoever may list Pods would see; put it into the Secret that audit.sinkSecretName names, and give its key as urlFile" }}
-        {{- end }}
-        - {{ printf "--%s=%s" $flag (.url | default (printf "@/etc/handsoff/sinks/%s" (.urlFile | default ""))) | quote }}
+        - {{ include "handsoff.targetFlag" (list $ $flag .) }}
         {{- end }}
         {{- end }}
         {{- if eq ($audit.stdoutFormat | default "") "envelope" }}
@@ -168,14 +237,7 @@ spec:
       ports:
         - {name: webhook, containerPort: {{ .Values.webhook.port }}, protocol: TCP}
         - {name: admin, containerPort: {{ .Values.webhook.adminPort }}, protocol: TCP}
-      readinessProbe:
-        httpGet: {path: /readyz, port: admin}
-        periodSeconds: 2
-        timeoutSeconds: 2
-      livenessProbe:
-        httpGet: {path: /healthz, port: admin}
-        periodSeconds: 10
-        timeoutSeconds: 5
+      {{- include "handsoff.probes" . | nindent 6 }}
       resources:
         {{- toYaml .Values.resources | nindent 8 }}
       volumeMounts:
@@ -191,17 +253,7 @@ spec:
         - {name: client-ca, mountPath: /etc/handsoff/client-ca, readOnly: true}
         {{- end }}
   volumes:
-    - name: policy
-      projected:
-        sources:
-          - configMap: {name: {{ $name }}-policy}
-          {{- range .Values.hubSecrets }}
-          # Optional, so that a Secret that is missing is a hub in ConfigError and not a Pod that cannot start.
-          - secret:
-              name: {{ .secretName | quote }}
-              optional: true
-              items: [{key: {{ .key | default "kubeconfig" | quote }}, path: {{ printf "hubs/%s/kubeconfig" .hub | quote }}}]
-          {{- end }}
+    {{- include "handsoff.policyVolume" . | nindent 4 }}
     {{- range $volume, $secret := dict "signing" $audit.signingKey.secretName "seal" $audit.sealKeys.secretName "sinks" $audit.sinkSecretName }}
     {{- if $secret }}
     - name: {{ $volume }}

@@ -1,3 +1,4 @@
+{{- if include "handsoff.hasGuard" . }}
 {{- $name := include "handsoff.fullname" . }}
 {{- if eq .Values.certificates.mode "selfManaged" }}
 # The replicas fill this in. It is made here so that they need no right to create Secrets.
@@ -45,5 +46,6 @@ metadata:
   {{- include "handsoff.metadata" (list . "") | nindent 2 }}
 spec:
   ca: {secretName: {{ $name }}-root}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -8,6 +8,7 @@ data:
     {{- toYaml .Values.policy | nindent 4 }}
   # With this the replicas can tell match conditions that follow from the policy from those that somebody has edited.
   match-conditions.sha256: {{ list $cel.judged $cel.mayWait $cel.judged $cel.neverWaits | join "\n" | sha256sum | quote }}
+{{- if include "handsoff.hasGuard" . }}
 ---
 # Each replica writes its status here, and `handsoff status` compares that with what the annotations expect.
 apiVersion: v1
@@ -31,4 +32,5 @@ kind: Secret
 metadata:
   {{- include "handsoff.metadata" (list . "-signing") | nindent 2 }}
 type: Opaque
+{{- end }}
 {{- end }}

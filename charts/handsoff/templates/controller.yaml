@@ -67,17 +67,7 @@ apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata:
   {{- $metadata | nindent 2 }}
----
-apiVersion: v1
-kind: Service
-metadata:
-  {{- $metadata | nindent 2 }}
-spec:
-  clusterIP: None
-  selector:
-    {{- include "handsoff.controllerSelector" . | nindent 4 }}
-  ports:
-    - {name: admin, port: {{ .Values.webhook.adminPort }}, targetPort: admin, protocol: TCP}
+{{ include "handsoff.adminNetwork" (list . "-controller" (include "handsoff.controllerSelector" .)) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -114,14 +104,7 @@ spec:
             - --lease={{ $name }}-controller
           ports:
             - {name: admin, containerPort: {{ .Values.webhook.adminPort }}, protocol: TCP}
-          readinessProbe:
-            httpGet: {path: /readyz, port: admin}
-            periodSeconds: 2
-            timeoutSeconds: 2
-          livenessProbe:
-            httpGet: {path: /healthz, port: admin}
-            periodSeconds: 10
-            timeoutSeconds: 5
+          {{- include "handsoff.probes" . | nindent 10 }}
           resources:
             {{- toYaml ($values.resources | default .Values.resources) | nindent 12 }}
           volumeMounts:
@@ -129,20 +112,4 @@ spec:
       volumes:
         - name: policy
           configMap: {name: {{ $name }}-policy}
-{{- if .Values.networkPolicy.enabled }}
----
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  {{- $metadata | nindent 2 }}
-spec:
-  podSelector:
-    matchLabels:
-      {{- include "handsoff.controllerSelector" . | nindent 6 }}
-  policyTypes: [Ingress]
-  ingress:
-    - ports: [{port: admin, protocol: TCP}]
-      from:
-        {{- .Values.networkPolicy.adminFrom | default (list (dict "podSelector" dict)) | toYaml | nindent 8 }}
-{{- end }}
 {{- end }}

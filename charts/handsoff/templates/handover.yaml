@@ -1,3 +1,4 @@
+{{- if include "handsoff.hasGuard" . }}
 {{- /*
 Turning persistence on replaces the Deployment with a StatefulSet. Helm would delete the one as it creates the other, and
 nothing would guard until the volumes are there. So the Deployment stays, and rolls over to a Pod that does nothing but
@@ -43,5 +44,6 @@ spec:
             periodSeconds: 2
           resources:
             {{- toYaml .Values.sidecarResources | nindent 12 }}
+{{- end }}
 {{- end }}
 {{- end }}

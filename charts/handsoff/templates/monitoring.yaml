@@ -10,7 +10,8 @@ spec:
     matchLabels:
       {{- include "handsoff.selector" . | nindent 6 }}
   endpoints:
-    - {port: admin, path: /metrics}
+    # The monitor's label `namespace` is that of the edits.
+    - {port: admin, path: /metrics, honorLabels: true}
 {{- end }}
 {{- if .Values.monitoring.alerts.enabled }}
 ---
@@ -19,7 +20,12 @@ kind: PrometheusRule
 metadata:
   {{- include "handsoff.metadata" (list . "" .Values.monitoring.alerts.labels) | nindent 2 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  groups:
+    {{- range $file, $applies := dict "alerts" (include "handsoff.hasGuard" .) "monitor-alerts" (include "handsoff.hasMonitor" .) }}
+    {{- if $applies }}
+    {{- ($.Files.Get (printf "files/%s.yaml" $file) | fromYaml).groups | toYaml | nindent 4 }}
+    {{- end }}
+    {{- end }}
 {{- end }}
 {{- if .Values.monitoring.dashboard.enabled }}
 ---

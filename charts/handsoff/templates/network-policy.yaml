@@ -1,7 +1,8 @@
-{{- if .Values.networkPolicy.enabled }}
-{{- if and .Values.monitoring.serviceMonitor.enabled (not .Values.networkPolicy.adminFrom) }}
+{{- if and .Values.networkPolicy.enabled .Values.monitoring.serviceMonitor.enabled (not .Values.networkPolicy.adminFrom) }}
 {{- fail "the NetworkPolicy would shut Prometheus out; name it in networkPolicy.adminFrom" }}
-{{- end }}
+{{- else if and (not .Values.networkPolicy.enabled) (or .Values.networkPolicy.webhookFrom .Values.networkPolicy.adminFrom) }}
+{{- fail "networkPolicy.webhookFrom and adminFrom shut nobody out without networkPolicy.enabled" }}
+{{- else if and .Values.networkPolicy.enabled (include "handsoff.hasGuard" .) }}
 {{- $adminFrom := .Values.networkPolicy.adminFrom | default (list (dict "podSelector" dict)) }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -20,6 +21,4 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- end }}
-{{- else if or .Values.networkPolicy.webhookFrom .Values.networkPolicy.adminFrom }}
-{{- fail "networkPolicy.webhookFrom and adminFrom shut nobody out without networkPolicy.enabled" }}
 {{- end }}

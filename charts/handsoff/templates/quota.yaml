@@ -1,3 +1,4 @@
+{{- if include "handsoff.hasGuard" . }}
 {{- if and (hasPrefix "system-" (.Values.priorityClassName | default "")) (ne .Values.priorityClassQuota false) }}
 # It only has to exist. Its limit is far above what a rollout needs.
 apiVersion: v1
@@ -9,4 +10,5 @@ spec:
   scopeSelector:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: [{{ .Values.priorityClassName }}]}
+{{- end }}
 {{- end }}

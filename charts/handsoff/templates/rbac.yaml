@@ -1,4 +1,4 @@
-{{/* What the webhook and the controller both keep in memory. */}}
+{{/* What the webhook, the controller and the monitor all keep in memory. */}}
 {{- define "handsoff.watchRules" -}}
 # The managers, and what configures them.
 - apiGroups: [argoproj.io]
@@ -32,6 +32,7 @@
   verbs: [list, watch]
 {{- end -}}
 
+{{- if include "handsoff.hasGuard" . }}
 {{- $name := include "handsoff.fullname" . }}
 {{- $selfManaged := eq .Values.certificates.mode "selfManaged" }}
 apiVersion: v1
@@ -74,9 +75,10 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # Argo CD's Events name the person behind an edit from its UI.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
@@ -139,3 +141,4 @@ rules:
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if include "handsoff.hasGuard" . }}
 {{- $name := include "handsoff.fullname" . }}
 {{- $unlocks := list "unlocks" "clusterunlocks" }}
 {{- $requests := list "unlockrequests" "clusterunlockrequests" }}
@@ -31,6 +32,7 @@ rules:
     resources: {{ first . | toJson }}
     verbs: {{ last . | toJson }}
   {{- end }}
+{{- end }}
 {{- end }}
 
 {{- /* A pattern for the namespaces whose unlocks need an approval, or nothing. */}}
@@ -91,7 +93,6 @@ validations:
     reason: Forbidden
   {{- end }}
 {{- end }}
-{{ include "handsoff.admissionPolicy" (list . "-unlock-creator" "Deny" (include "handsoff.policy.creator" .)) }}
 
 {{- define "handsoff.policy.approver" }}
 matchConstraints:
@@ -121,7 +122,6 @@ validations:
     reason: Forbidden
   {{- end }}
 {{- end }}
-{{ include "handsoff.admissionPolicy" (list . "-unlock-approver" "Deny" (include "handsoff.policy.approver" .)) }}
 
 {{- define "handsoff.policy.grantee" }}
 matchConstraints:
@@ -134,7 +134,6 @@ validations:
     message: you may end only your own unlocks
     reason: Forbidden
 {{- end }}
-{{ include "handsoff.admissionPolicy" (list . "-unlock-grantee" "Deny" (include "handsoff.policy.grantee" .)) }}
 
 {{- define "handsoff.policy.pause" }}
 matchConstraints:
@@ -162,4 +161,10 @@ validations:
     message: spec.resume.by must be your own user name
     reason: Forbidden
 {{- end }}
+
+{{- if include "handsoff.hasGuard" . }}
+{{ include "handsoff.admissionPolicy" (list . "-unlock-creator" "Deny" (include "handsoff.policy.creator" .)) }}
+{{ include "handsoff.admissionPolicy" (list . "-unlock-approver" "Deny" (include "handsoff.policy.approver" .)) }}
+{{ include "handsoff.admissionPolicy" (list . "-unlock-grantee" "Deny" (include "handsoff.policy.grantee" .)) }}
 {{ include "handsoff.admissionPolicy" (list . "-pause-writer" "Deny" (include "handsoff.policy.pause" .)) }}
+{{- end }}

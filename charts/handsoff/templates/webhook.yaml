@@ -14,7 +14,7 @@ clientConfig:
   {{- end }}
 {{- end -}}
 
-{{- if .Values.webhook.enabled }}
+{{- if and .Values.webhook.enabled (include "handsoff.hasGuard" .) }}
 {{- $name := include "handsoff.fullname" . }}
 {{- $cel := include "handsoff.cel" . | fromJson }}
 apiVersion: admissionregistration.k8s.io/v1

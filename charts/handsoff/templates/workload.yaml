@@ -1,3 +1,4 @@
+{{- if include "handsoff.hasGuard" . }}
 apiVersion: apps/v1
 kind: {{ ternary "StatefulSet" "Deployment" .Values.audit.persistence.enabled }}
 metadata:
@@ -65,4 +66,5 @@ spec:
   selector:
     matchLabels:
       {{- include "handsoff.selector" . | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -8,11 +8,13 @@ use serde_json::Value;
 use crate::decision::TEMPLATE_GENERATION;
 use crate::fields::diff::{Change, Changes, Extent};
 use crate::fields::field::Field;
+use crate::fields::same::is_default;
 use crate::fields::sensitive::label;
 use crate::git::cluster_reader::ClusterReader;
 use crate::git::compare;
 use crate::k8s::json::Document;
 use crate::k8s::manifest::{self, text_of};
+use crate::k8s::object::is_built_in;
 use crate::text::files;
 
 const MAX_FILE_MIB: u64 = 16;
@@ -108,6 +110,15 @@ pub(super) fn differences(reader: &ClusterReader, wanted: &Value) -> anyhow::Res
         .filter(is_left_out)
         .map(|change| label(&object, change))
         .collect();
+    // The dry run has filled in what was added with defaults, which nobody would write.
+    fields.retain(|(field, _)| {
+        let is_in_an_addition = field.depth_in(&live) + 1 < field.0.len();
+        !(is_built_in(&object.group)
+            && is_in_an_addition
+            && field
+                .get(wanted)
+                .is_some_and(|value| is_default(field.last_name(), value)))
+    });
     Ok(Differences {
         live,
         fields,

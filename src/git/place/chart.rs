@@ -167,8 +167,14 @@ fn tails_of(goal: &Goal<'_>) -> Vec<(ValuePath, Value)> {
 /// A template may put items of its own around those of a value. Returns that value as it must be for `new`.
 fn part_of_list(value: &Value, old: &Value, new: &Value) -> Option<Value> {
     let (own, old, new) = (value.as_array()?, old.as_array()?, new.as_array()?);
-    let start = if own.is_empty() { old.len() } else { old.windows(own.len()).position(|items| items == own)? };
-    let part = new.strip_prefix(&old[..start])?.strip_suffix(&old[start + own.len()..])?;
+    let start = if own.is_empty() {
+        old.len()
+    } else {
+        old.windows(own.len()).position(|items| items == own)?
+    };
+    let part = new
+        .strip_prefix(&old[..start])?
+        .strip_suffix(&old[start + own.len()..])?;
     (own.len() < old.len()).then(|| part.into())
 }
 
@@ -328,19 +334,27 @@ impl ChartValues {
         let at =
             |name: &str, value: &str| ([&path[..], &[name.into()]].concat(), Value::from(value));
         let mut changes = Vec::new();
-        let own = ["repository", "name", "image"].iter().find_map(|key| Some((*key, parts[key].as_str()?)));
+        let own = ["repository", "name", "image"]
+            .iter()
+            .find_map(|key| Some((*key, parts[key].as_str()?)));
         if let Some((key, own)) = own.filter(|(_, own)| !own.is_empty()) {
-            match (new.repository.strip_prefix(old.repository.strip_suffix(own)?), new.repository.split_once('/')) {
+            match (
+                new.repository
+                    .strip_prefix(old.repository.strip_suffix(own)?),
+                new.repository.split_once('/'),
+            ) {
                 _ if new.repository == old.repository => {}
                 (Some(rest), _) => changes.push(at(key, rest)),
-                (None, Some((registry, rest))) => changes.extend([at("registry", registry), at(key, rest)]),
+                (None, Some((registry, rest))) => {
+                    changes.extend([at("registry", registry), at(key, rest)]);
+                }
                 (None, None) => return None,
             }
         } else if new.repository != old.repository || !self.referenced.contains(&at("tag", "").0) {
             // A template may choose the repository itself, and still take a tag.
             return None;
         }
-let others = [
+        let others = [
             ("tag", old.tag, new.tag),
             ("digest", old.digest, new.digest),
         ];
@@ -365,13 +379,21 @@ let others = [
         let mut settings = Vec::new();
         for (at, part) in field.0.iter().enumerate().rev() {
             // A chart may sort them further, as into `env.plain` and `env.secret`.
-            let is_a_sort_of = |own: &str| path.iter().rev().nth(1).is_some_and(|outer| outer == own && own == "env");
+            let is_a_sort_of = |own: &str| {
+                path.iter()
+                    .rev()
+                    .nth(1)
+                    .is_some_and(|outer| outer == own && own == "env")
+            };
             if !matches!(part, Part::Name(own) if resembles(name, own) || is_a_sort_of(own)) {
                 continue;
             }
             let rest = Field(field.0[at + 1..].to_vec());
             if rest.0.iter().all(|part| matches!(part, Part::Name(_))) {
-                let own_part = wanted.as_ref().zip(field.get(goal.rendered)).and_then(|(new, old)| part_of_list(present, old, new));
+                let own_part = wanted
+                    .as_ref()
+                    .zip(field.get(goal.rendered))
+                    .and_then(|(new, old)| part_of_list(present, old, new));
                 settings.extend(own_part.map(|list| Setting::of(vec![(path.clone(), list)])));
                 if !present.is_array() || rest.0.is_empty() {
                     let path = path.iter().cloned().chain(rest.names().map(str::to_owned));

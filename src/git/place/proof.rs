@@ -68,9 +68,17 @@ fn follows_an_image(change: &Change<'_>, [old, new]: [&str; 2]) -> bool {
 
 /// Charts tell Go's runtime of its container's limits.
 fn follows_a_limit(field: &Field, wanted: &Field) -> bool {
-    let variable = |name: &str| field.0.contains(&Part::Keyed(Map::from_iter([("name".into(), name.into())])));
-    let container = wanted.0.iter().position(|part| *part == Part::Name("resources".into()));
-    container.is_some_and(|depth| wanted.start(depth).contains(field)) && (variable("GOMEMLIMIT") || variable("GOMAXPROCS"))
+    let variable = |name: &str| {
+        field
+            .0
+            .contains(&Part::Keyed(Map::from_iter([("name".into(), name.into())])))
+    };
+    let container = wanted
+        .0
+        .iter()
+        .position(|part| *part == Part::Name("resources".into()));
+    container.is_some_and(|depth| wanted.start(depth).contains(field))
+        && (variable("GOMEMLIMIT") || variable("GOMAXPROCS"))
 }
 
 impl Rendering {
@@ -150,7 +158,11 @@ impl Rendering {
                     .any(|wanted| after.key_of(wanted.object) == Some(key))
                     || change.path.last().and_then(Step::field) != Some("image");
                 let field = Field::of(&change.path);
-let follows = is_checksum(change) || wanted.iter().any(|wanted| after.key_of(wanted.object) == Some(key) && follows_a_limit(&field, wanted.field))
+                let follows = is_checksum(change)
+                    || wanted.iter().any(|wanted| {
+                        after.key_of(wanted.object) == Some(key)
+                            && follows_a_limit(&field, wanted.field)
+                    })
                     || (is_elsewhere
                         && images
                             .iter()

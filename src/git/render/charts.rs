@@ -272,19 +272,17 @@ pub(super) fn merge_into(values: &mut Value, more: Option<Value>) {
     }
 }
 
+fn helm_show(part: &str, chart: &Path) -> anyhow::Result<Option<Value>> {
+    let shown = run(
+        "helm",
+        &["show", part, &chart.to_string_lossy()],
+        Path::new("."),
+    )?;
+    Ok(documents(&shown).unwrap_or_default().pop())
+}
+
 /// The defaults of a chart and of its dependencies, and the values that their unpacked templates name.
 pub(super) fn chart_defaults(chart: &Path) -> anyhow::Result<ChartValues> {
-    let show = |part: &str| {
-        anyhow::Ok(
-            documents(&run(
-                "helm",
-                &["show", part, &chart.to_string_lossy()],
-                Path::new("."),
-            )?)
-            .unwrap_or_default()
-            .pop(),
-        )
-    };
     let mut values = ChartValues {
         effective: json!({}),
         own: json!({}),
@@ -306,7 +304,8 @@ pub(super) fn chart_defaults(chart: &Path) -> anyhow::Result<ChartValues> {
         .map(|entry| entry.path())
         .collect();
     if !packed.is_empty() {
-        for dependency in items_of(&show("chart")?.unwrap_or_default()["dependencies"]) {
+        for dependency in items_of(&helm_show("chart", chart)?.unwrap_or_default()["dependencies"])
+        {
             let name = text_of(&dependency["name"]);
             let is_its = |path: &&PathBuf| {
                 path.file_name().is_some_and(|file| {
@@ -320,6 +319,10 @@ pub(super) fn chart_defaults(chart: &Path) -> anyhow::Result<ChartValues> {
                 dependency["alias"].as_str().unwrap_or(name),
                 chart_defaults(path)?,
             );
+            // A library's templates run with the values of the chart that uses it.
+            if helm_show("chart", path)?.is_some_and(|chart| chart["type"] == "library") {
+                merge_into(&mut values.effective, Some(inner.effective.clone()));
+            }
             values.effective[key] = inner.effective;
             values.referenced.extend(
                 inner
@@ -329,6 +332,6 @@ pub(super) fn chart_defaults(chart: &Path) -> anyhow::Result<ChartValues> {
             );
         }
     }
-    merge_into(&mut values.effective, show("values")?);
+    merge_into(&mut values.effective, helm_show("values", chart)?);
     Ok(values)
 }

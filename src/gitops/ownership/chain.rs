@@ -10,7 +10,7 @@ use crate::k8s::object::{ObjectRef, OwnerReference};
 /// The most objects in a chain, including the subject.
 const MAX_OBJECTS: usize = 16;
 
-/// Who manages an object. `docs/ownership.md` describes the fields, which `handsoff why` prints.
+/// Who manages an object. `docs/decisions.md` describes the fields, which `handsoff why` prints.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {

@@ -76,7 +76,7 @@ impl Probe {
                     self.report(Component::down(
                         COMPONENT,
                         "the API server's calls reach no replica, so nothing is guarded",
-                        "open the webhook's port to the control plane, or set hostNetwork; see docs/platforms.md",
+                        "open the webhook's port to the control plane, or set hostNetwork; see docs/install.md",
                     ));
                 }
                 Some(false) => {}

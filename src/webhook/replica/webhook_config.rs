@@ -36,7 +36,7 @@ impl SeenConfiguration {
             Self::Missing => Some(("is missing", "restore it with `helm upgrade` or a sync")),
             Self::Present(webhooks) if webhooks.iter().any(has_selector) => Some((
                 "is switched off by an objectSelector",
-                "remove the selector, as docs/operations.md shows",
+                "remove the selector, as docs/operating.md shows",
             )),
             Self::Present(_) => None,
         }

@@ -131,6 +131,7 @@ spec:
   template:
     metadata: {labels: {app: web}}
     spec:
+      nodeSelector: {{ (merge (.Values.pod | default dict) .Values.library.pod).nodeSelector | toJson }}
       containers:
       - name: web
         image: {{ .Values.image.repository | default "shop/web" }}:{{ .Values.image.tag | default "1.0" }}
@@ -161,6 +162,7 @@ const SHAPES: &str = r#"
 0 | +usualArgs: | c '"args":["serve","--one"]'
 0 | +args: | c '"args":["serve","--one","--two","--three"]'
 0 | +  plain: | p '[{"op":"add","path":"/spec/template/spec/containers/0/env/-","value":{"name":"MORE","value":"1"}}]'
+0 | +pod: | p '{"spec":{"template":{"spec":{"nodeSelector":{"pool":"fast"}}}}}'
 # missing: a values file that is listed and does not exist
 0 | +++ b/values/prod.yaml | p '{"spec":{"replicas":3}}'
 # twice: a key that stands twice
@@ -176,6 +178,7 @@ const SHAPES: &str = r#"
 1 | would run helm with --post-renderer | sed -i 's/releaseName: web/ReleaseName: --post-renderer=touch/' work/apps/inflated/kustomization.yaml && git -C work commit -qam flag && p '{"spec":{"replicas":3}}'; git -C work reset -q --hard origin/main; false
 # named: an Application that names its cluster
 0 | +++ b/apps/named/web.yaml | p '{"spec":{"replicas":3}}'
+0 | !failureThreshold | c '"livenessProbe":{"tcpSocket":{"port":80}}'
 0 | spec.replicas: open | k scale deploy/web --replicas 4 && h drift
 # lines: several lines in a base's ConfigMap, without kustomize on the PATH
 0 | +++ b/apps/lines/kustomization.yaml | mkdir few && ln -s $(command -v git kubectl handsoff helm) few && PATH=$PWD/few h edit cm/lines --dry-run -p '{"data":{"file":"one\nthree\n"}}'
@@ -212,7 +215,10 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
             "twice",
             json!({"path": "charts/web", "helm": {"values": "replicaCount: 4\nreplicaCount: 5\n"}}),
         ),
-        ("choosy", json!({"path": "charts/choosy", "helm": {"valueFiles": ["/values/choosy.yaml"]}})),
+        (
+            "choosy",
+            json!({"path": "charts/choosy", "helm": {"valueFiles": ["/values/choosy.yaml"]}}),
+        ),
         ("umbrella", json!({"path": "charts/umbrella"})),
         (
             "follower",
@@ -237,7 +243,9 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
         ("charts/generic/Chart.yaml", &chart("generic", "")),
         ("charts/generic/templates/all.yaml", GENERIC),
         ("values/generic.yaml", "workloads:\n  web:\n    boxes:\n      web:\n        env:\n          CACHE: \"on\"\n          LEVEL: info\n"),
-        ("charts/choosy/Chart.yaml", &chart("choosy", "")),
+        ("charts/choosy/Chart.yaml", &chart("choosy", "dependencies: [{name: library, version: 1.0.0}]")),
+        ("charts/choosy/charts/library/Chart.yaml", &chart("library", "type: library")),
+        ("charts/choosy/charts/library/values.yaml", "pod: {nodeSelector: {}}"),
         ("charts/choosy/templates/web.yaml", CHOOSY),
         ("charts/choosy/values.yaml", "{image: {repository: null, tag: null}, usualArgs: [--one, --two], args: [], resources: {}, env: {plain: {}}}"),
         ("values/choosy.yaml", "unused: 1\n"),

@@ -419,7 +419,7 @@ fn the_documented_off_switch_survives_self_heal(plane: &Plane, argo: &Argo<'_>) 
     let off = r#"kubectl patch validatingwebhookconfiguration handsoff -p '{"webhooks":[
       {"name":"guard.handsoff.dev","objectSelector":{"matchLabels":{"handsoff.dev/off":"true"}}},
       {"name":"machines.guard.handsoff.dev","objectSelector":{"matchLabels":{"handsoff.dev/off":"true"}}}]}'"#;
-    assert!(crate::project::read("docs/operations.md").contains(&off.replace("\n      ", "\n  ")));
+    assert!(crate::project::read("docs/operating.md").contains(&off.replace("\n      ", "\n  ")));
     plane.ok(DEV, off);
     argo.refresh("handsoff");
     argo.await_synced("handsoff");

@@ -103,7 +103,12 @@ fn upgrades_fail_no_call_and_the_history_outlives_the_pods() {
         with_one_member(plane);
         let project = env!("CARGO_MANIFEST_DIR");
         plane.ok(ADMIN, &format!("mkdir released && git -c safe.directory='*' -C {project} archive {RELEASE}:charts/handsoff | tar -x -C released"));
-        helm(plane, "./released", &json!({}), "--wait");
+        helm(
+            plane,
+            "./released",
+            &json!({"image": {"tag": env!("CARGO_PKG_VERSION")}}),
+            "--wait",
+        );
         await_denial(plane);
         plane.ok(
             ADMIN,

@@ -18,7 +18,7 @@ fn helm_3_and_4_render_the_same_bytes_and_refuse_typos() {
         )
     };
     let helm_3 = format!("{}/helm", std::env::var("HANDSOFF_HELM_3").unwrap());
-    let everything = "--set networkPolicy.enabled=true,monitoring.serviceMonitor.enabled=true,\
+    let everything = "--set monitor.enabled=true,networkPolicy.enabled=true,monitoring.serviceMonitor.enabled=true,\
         monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,networkPolicy.adminFrom[0].podSelector.matchLabels.app=prometheus";
     for flags in [
         "",
