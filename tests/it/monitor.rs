@@ -14,6 +14,7 @@ use crate::testbed::kubelet::{IMAGE, on_a_real_node};
 use crate::testbed::node::CHART;
 use crate::testbed::plane::{ADMIN, DEV, Plane};
 use crate::testbed::sandbox::{Sandbox, eventually, free_port, run, until};
+use crate::testbed::server::Server;
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 const LAST_PASS: &str = "handsoff_monitor_last_pass_timestamp_seconds";
@@ -160,24 +161,6 @@ mod real_node {
     }
 }
 
-/// It gives the monitor's lists of Deployments no seat, so they are answered with 429.
-const THROTTLE: &str = "
-apiVersion: flowcontrol.apiserver.k8s.io/v1
-kind: PriorityLevelConfiguration
-metadata: {name: jail}
-spec: {type: Limited, limited: {nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}
----
-apiVersion: flowcontrol.apiserver.k8s.io/v1
-kind: FlowSchema
-metadata: {name: jail}
-spec:
-  matchingPrecedence: 100
-  priorityLevelConfiguration: {name: jail}
-  rules:
-    - subjects: [{kind: ServiceAccount, serviceAccount: {namespace: default, name: monitor}}]
-      resourceRules: [{verbs: [list], apiGroups: [apps], resources: [deployments], clusterScope: true, namespaces: ['*']}]
-";
-
 #[test]
 #[ignore = "needs a control plane: run ./dev test"]
 fn hooks_hear_once_and_no_failure_turns_into_a_count_of_zero() {
@@ -239,15 +222,30 @@ fn hooks_hear_once_and_no_failure_turns_into_a_count_of_zero() {
     metrics.await_a_whole(FAILED_PASSES);
     assert_eq!(metrics.open_in("blog"), Some(2));
     plane.start_api_server();
-    plane.apply(ADMIN, THROTTLE);
-    until("a list is throttled", || {
+    metrics.await_a_whole(LAST_PASS);
+    // Each pass reads the kubeconfig anew.
+    let throttler = Server::start(
+        axum::Router::new().fallback(async || StatusCode::TOO_MANY_REQUESTS),
+        None,
+    );
+    let kubeconfig = plane.kubeconfig("monitor");
+    plane.ok(ADMIN, &format!("cp {kubeconfig} kept && sed -E 's,https://127.0.0.1:[0-9]+,http://127.0.0.1:{},' kept > new && mv new {kubeconfig}", throttler.port));
+    until("a pass has given up", || {
+        plane.sandbox.read("monitor.log").contains("answered 429")
+    });
+    assert_eq!(metrics.open_in("blog"), Some(2));
+    plane.ok(
+        ADMIN,
+        &format!(
+            "kubectl delete clusterrolebinding testbed-default-monitor && mv kept {kubeconfig}"
+        ),
+    );
+    until("a pass is forbidden", || {
         plane
             .sandbox
             .read("monitor.log")
-            .contains("deployments.apps could not be listed")
+            .contains("deployments.apps could not be listed: forbidden")
     });
-    assert_eq!(metrics.open_in("blog"), Some(2));
-    plane.ok(ADMIN, "kubectl delete flowschema jail && kubectl delete clusterrolebinding testbed-default-monitor");
     metrics.await_a_whole(FAILED_PASSES);
     assert_eq!(metrics.open_in("blog"), Some(2));
     plane.ok(ADMIN, "kubectl create clusterrolebinding monitor --clusterrole system:aggregate-to-view --serviceaccount default:monitor");

@@ -114,6 +114,10 @@ impl<'a> Argo<'a> {
     fn run(&mut self, program: &str, user: &str, flags: &str) {
         let scratch = self.plane.sandbox.path("argo");
         let kubeconfig = self.plane.kubeconfig(user);
+        // As in Argo CD's image. The name of the file becomes the field manager of its patches.
+        let executable = format!("{scratch}/{program}");
+        self.plane
+            .ok(ADMIN, &format!("ln -sf $(command -v argocd) {executable}"));
         // The default is one path for the whole machine, which two tests would race for.
         let socket = format!("{scratch}/ask-pass.sock");
         let mut environment = vec![
@@ -133,7 +137,7 @@ impl<'a> Argo<'a> {
         );
         self.processes.push(self.plane.sandbox.start(
             program,
-            &format!("argocd {flags}"),
+            &format!("{executable} {flags}"),
             &environment,
         ));
     }

@@ -110,11 +110,12 @@ pub(super) fn differences(reader: &ClusterReader, wanted: &Value) -> anyhow::Res
         .filter(is_left_out)
         .map(|change| label(&object, change))
         .collect();
-    // The dry run has filled in what was added with defaults, which nobody would write.
+    // The dry run has filled a new probe with defaults, which nobody would write.
     fields.retain(|(field, _)| {
-        let is_in_an_addition = field.depth_in(&live) + 1 < field.0.len();
+        let is_in_a_new_probe = field.depth_in(&live) + 1 < field.0.len()
+            && field.names().any(|name| name.ends_with("Probe"));
         !(is_built_in(&object.group)
-            && is_in_an_addition
+            && is_in_a_new_probe
             && field
                 .get(wanted)
                 .is_some_and(|value| is_default(field.last_name(), value)))

@@ -179,7 +179,7 @@ const SHAPES: &str = r#"
 # named: an Application that names its cluster
 0 | +++ b/apps/named/web.yaml | p '{"spec":{"replicas":3}}'
 0 | !failureThreshold | c '"livenessProbe":{"tcpSocket":{"port":80}}'
-0 | spec.replicas: open | k scale deploy/web --replicas 4 && h drift
+0 | env[MORE]: open | k set env deploy/web MORE=1 && h drift
 # lines: several lines in a base's ConfigMap, without kustomize on the PATH
 0 | +++ b/apps/lines/kustomization.yaml | mkdir few && ln -s $(command -v git kubectl handsoff helm) few && PATH=$PWD/few h edit cm/lines --dry-run -p '{"data":{"file":"one\nthree\n"}}'
 "#;

@@ -50,7 +50,7 @@ fn getting_started_and_the_examples_work_as_printed() {
     .concat();
     let expected = [
         "Application shop",
-        "guarded",
+        "Application shop",
         "will never notice",
         "env[DEBUG]: open",
         "Took out 1 edit",

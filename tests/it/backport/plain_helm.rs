@@ -73,13 +73,13 @@ const ROWS: &str = r#"
 0 | in-git | v drift
 0 | 2 shop/web:3 | up && shown && d --fail-on open,in-git,unknown
 0 | +replicas: 4 | v edit deploy/web --dry-run -p '{"spec":{"replicas":4}}'
-0 | +replicas: 4 | v edit deploy/web --path chart --pr --yes -p '{"spec":{"replicas":4}}' 2>&1 || { git -C work push -q origin HEAD:pushed && git -C platform.git merge -q pushed && v edit deploy/web --path chart --pr --yes -p '{"spec":{"replicas":4}}'; }
+0 | Pushed the branch | git -C platform.git pull -q ../work main && v edit deploy/web --path chart --pr --yes -p '{"spec":{"replicas":4}}'
 1 | does not take that from this file | v edit cm/settings --dry-run -p '{"data":{"colour":"pink"}}'
 "#;
 
 const GUARDED_ROWS: &str = r"
 # NAMESPACE: under `verdicts.helm`
-1 | if allowed:    CHANGED | k set image deploy/web web=shop/web:9
+1 | if allowed:    CHANGED | up --set tag=5 --force-conflicts 2> /dev/null || up --set tag=5; k set image deploy/web web=shop/web:9
 1 | if allowed:    helm upgrade will leave this edit | k set env deploy/web MORE=1
 1 | if allowed:    the next helm upgrade will undo this edit | k set env deploy/web LEVEL-
 0 | restarted | k rollout restart deploy/web
