@@ -1,4 +1,4 @@
-# The same rule for OPA: a manager passes, and a person's change to a listed object gets a warning.
+# The same rule for OPA: a manager passes, and a person's change to a listed object's spec gets a warning.
 package system
 
 main := {
@@ -13,12 +13,6 @@ response := {"uid": request.uid, "allowed": true} if {
 	startswith(request.userInfo.username, "system:serviceaccount:argocd:")
 } else := {"uid": request.uid, "allowed": true, "warnings": [warning]} if {
 	manager := data.members[concat("/", [request.kind.group, request.kind.kind, request.namespace, request.name])]
-	changed
+	request.object.spec != request.oldObject.spec
 	warning := concat("", [request.kind.kind, " ", request.namespace, "/", request.name, " is managed by ", manager])
 } else := {"uid": request.uid, "allowed": true}
-
-changed if request.object.spec != request.oldObject.spec
-
-changed if request.object.metadata.labels != request.oldObject.metadata.labels
-
-changed if request.object.metadata.annotations != request.oldObject.metadata.annotations

@@ -167,6 +167,8 @@ const ROWS: &str = r#"
 1 | Secret | k patch cm/web -p '{"data":{"db":"elsewhere"}}' && h revert cm/web --yes
 1 | Secret | h backport cm/web
 0 | !CANARY | h drift --show-values
+# ignoring
+0 | +++ b/apps/ignoring/web.yaml | k set image deploy/web web=shop/web:9 && h backport deploy/web --dry-run
 # shared
 1 | shared with another | k set env deploy/web A=1 && h backport deploy/web
 # locked
@@ -212,6 +214,7 @@ fn each_known_pitfall_ends_in_the_right_value_or_a_refusal() {
             json!({"postBuild": {"substituteFrom": inputs}}),
         ),
         folder("shared", json!({"path": "./common"})),
+        folder("ignoring", json!({})),
         release_from_git(
             "flux-system",
             "release",
@@ -221,13 +224,22 @@ fn each_known_pitfall_ends_in_the_right_value_or_a_refusal() {
     flux.write(
         "apps/root",
         &[
-            &["plain", "variables", "shared", "release", "locked"].map(namespace)[..],
+            &[
+                "plain",
+                "variables",
+                "shared",
+                "release",
+                "locked",
+                "ignoring",
+            ]
+            .map(namespace)[..],
             &managers,
         ]
         .concat(),
     );
     flux.write("clusters/staging", &managers[3..4]);
     flux.push(&[CHART, &[
+("apps/ignoring/web.yaml", WEB), ("apps/ignoring/drafts/web.yaml", WEB), ("apps/.sourceignore", "drafts/\n"),
 ("apps/plain/web.yaml", WEB), ("common/web.yaml", WEB),
 ("apps/plain/kustomization.yaml", "resources: [web.yaml]\nimages: [{name: shop/web, newTag: '2'}]\n"),
 ("apps/variables/web.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {db: '${DB:=localhost}'}}"),
