@@ -69,7 +69,8 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> 
     };
     let object = printable(&drift.object.to_string());
     survey.coverage.warn();
-    let is_suspended = flags.field.is_empty() && survey.suspension(&drift.object).is_some();
+    let is_suspended =
+        flags.field.is_empty() && matches!(survey.suspension(&drift.object), Ok(Some(_)));
     if is_suspended {
         output::warn(&format!(
             "{object} was suspended by hand, and stays so, because that may protect a fix"

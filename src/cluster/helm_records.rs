@@ -1,6 +1,6 @@
 //! Reads Helm's records of a release.
 
-use super::{Cluster, Query, built_in};
+use super::{ApiError, Cluster, Query, built_in};
 use crate::gitops::helm::release_record::{self, ReleaseRecord};
 use crate::k8s::api_resources::Scope;
 use crate::k8s::json::Node;
@@ -11,13 +11,32 @@ pub(crate) struct ReleaseRecords {
     pub earlier: Option<ReleaseRecord>,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum RecordError {
+    #[error("Helm has no record of the release")]
+    Absent,
+    #[error("Helm's record of the release could not be read now: {0}")]
+    Passing(String),
+    #[error("{0}")]
+    Lasting(String),
+}
+
+impl From<ApiError> for RecordError {
+    fn from(error: ApiError) -> Self {
+        if error.will_pass() {
+            Self::Passing(error.to_string())
+        } else {
+            Self::Lasting("Helm's record of the release may not be read".into())
+        }
+    }
+}
+
 impl Cluster {
-    /// Fails with why they are not known.
     pub(crate) async fn release_records(
         &self,
         namespace: &str,
         release: &str,
-    ) -> Result<ReleaseRecords, String> {
+    ) -> Result<ReleaseRecords, RecordError> {
         let (api, selector) = (
             built_in("", "Secret", Scope::Namespaced),
             release_record::selector(release),
@@ -38,18 +57,13 @@ impl Cluster {
                 is_deployed,
             ));
         };
-        let unread = |_| "Helm's record of the release may not be read".to_owned();
-        self.list(&api, query, add).await.map_err(unread)?;
+        self.list(&api, query, add).await?;
         versions.sort();
         let read = async |name: &str| {
-            ReleaseRecord::read(
-                self.get(&api, namespace, name)
-                    .await
-                    .map_err(unread)?
-                    .root(),
-            )
+            ReleaseRecord::read(self.get(&api, namespace, name).await?.root())
+                .map_err(RecordError::Lasting)
         };
-        let (_, name, is_deployed) = versions.pop().ok_or("Helm has no record of the release")?;
+        let (_, name, is_deployed) = versions.pop().ok_or(RecordError::Absent)?;
         let earlier = match versions
             .iter()
             .rfind(|(.., was_deployed)| *was_deployed && !is_deployed)

@@ -45,7 +45,7 @@ const SCRIPTING_TOOLS: [&str; 19] = [
     "tofu",
 ];
 /// Controllers whose name does not say that they are one.
-const CONTROLLERS: [&str; 13] = [
+const CONTROLLERS: [&str; 15] = [
     "argocd",
     "before-first-apply",
     "cert-manager",
@@ -56,6 +56,8 @@ const CONTROLLERS: [&str; 13] = [
     "kube-scheduler",
     LAST_APPLIED_UPKEEP,
     "kubelet",
+    "kube-webhook-certgen",
+    "pilot-discovery",
     "reloader",
     "rollouts",
     "vpa",
@@ -132,6 +134,12 @@ pub(crate) fn is_scripting_tool(field_manager: &str) -> bool {
     SCRIPTING_TOOLS
         .iter()
         .any(|tool| is_part(&field_manager.to_ascii_lowercase(), tool))
+}
+
+/// A release may be installed under one of these names, and upgraded under another.
+pub(crate) fn is_helm(field_manager: &str) -> bool {
+    ["helm", "helm3", "helm4", "helm.exe"].contains(&field_manager)
+        || field_manager.starts_with("terraform-provider-helm")
 }
 
 /// Flux goes by this prefix too, when it removes what people have added.

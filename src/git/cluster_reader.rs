@@ -2,22 +2,23 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use serde_json::Value;
 
 use super::compare::scaling;
-use crate::cluster::helm_records::ReleaseRecords;
+use crate::cluster::helm_records::{RecordError, ReleaseRecords};
 use crate::cluster::snapshot::Snapshot;
 use crate::cluster::{ApiError, Cluster, Patch, Query};
 use crate::decision::Evaluator;
 use crate::fields::writers::HANDSOFF;
 use crate::gitops;
-use crate::gitops::cache::Cache;
+use crate::gitops::cache::{Cache, WatchedKind};
 
 use crate::gitops::source_settings::{Related, Surroundings};
 use crate::k8s::api_resources::ApiKind;
-use crate::k8s::json::Node;
+use crate::k8s::json::{Document, Node};
 use crate::k8s::manifest::{reference, text_of};
 use crate::k8s::object::ObjectRef;
 use crate::policy::file::LoadedPolicy;
@@ -198,11 +199,31 @@ impl ClusterReader {
         )
     }
 
+    /// What the manager lists now, which may be less than when the snapshot was taken.
+    pub(super) fn members_now(&self, manager: &ObjectRef) -> Option<HashSet<ObjectRef>> {
+        let mut cache = Cache::default();
+        cache.catalog = Arc::clone(&self.cache().catalog);
+        if let Some(live) = self.get(manager).ok()? {
+            cache.upsert(
+                WatchedKind::of(manager)?
+                    .digest(Document::from_value(&live).root(), &self.loaded.settings),
+            );
+        }
+        Some(
+            cache
+                .index
+                .managers()
+                .flat_map(|manager| cache.members_of(manager))
+                .map(|(member, _)| member)
+                .collect(),
+        )
+    }
+
     pub(super) fn release_records(
         &self,
         namespace: &str,
         release: &str,
-    ) -> Result<ReleaseRecords, String> {
+    ) -> Result<ReleaseRecords, RecordError> {
         self.runtime
             .block_on(self.cluster.release_records(namespace, release))
     }

@@ -376,6 +376,30 @@ impl Drift {
         }
     }
 
+    /// For when no dry run has shown whether the API server keeps the fields that seem to be removed.
+    pub(crate) fn doubt_removals(&mut self) {
+        for edit in &mut self.edits {
+            let is_sure = edit.live.is_some()
+                || edit.tool.is_some()
+                || edit.field.0.is_empty()
+                || edit.unit.is_item()
+                || signs::is_in_free_form_map(&edit.unit);
+            if edit.state == EditState::Open && !is_sure {
+                (edit.state, edit.cause) = (
+                    EditState::Unknown,
+                    Some("the API server may have dropped it".into()),
+                );
+            }
+        }
+    }
+
+    /// Whether `row` names an edit that this has too.
+    pub(crate) fn overlaps(&self, row: &Self) -> bool {
+        self.edits
+            .iter()
+            .any(|edit| row.edits.iter().any(|own| own.field == edit.field))
+    }
+
     /// Whether all that was added or removed together with `edit` is chosen, so that no empty shell of it need stay.
     pub(crate) fn is_unit_among(&self, edit: &HandEdit, chosen: &[&HandEdit]) -> bool {
         let mut of_unit = self

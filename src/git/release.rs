@@ -21,6 +21,7 @@ pub(super) use self::target::Target;
 use super::compare::check::RenderingCheck;
 use super::compare::{self, Version};
 use super::rendering::Rendering;
+use crate::cluster::helm_records::RecordError;
 use crate::fields::declared::Declared;
 use crate::fields::field::Field;
 use crate::gitops::argo::status::SyncStatus;
@@ -39,7 +40,7 @@ pub(super) struct Release {
     /// Whether values may come from a Secret, as far as the manager can be read.
     has_secret_inputs: bool,
     /// What Helm's record has, and whether all of it was applied. It is `None` for other managers.
-    record: Option<Result<(Rendering, bool), String>>,
+    record: Option<Result<(Rendering, bool), RecordError>>,
     /// For a plain Helm release, what an upgrade that has failed or is under way would apply.
     attempt: Option<Rendering>,
     /// For a plain Helm release whose record could be read.
@@ -77,7 +78,7 @@ impl Release {
                 .as_ref()
                 .map(release_storage)
                 .or(claimed)
-                .ok_or("its release is not known")?;
+                .ok_or_else(|| RecordError::Lasting("its release is not known".into()))?;
             // Flux keeps the record beside the HelmRelease, unless that says otherwise.
             let record = reader
                 .release_records(&namespace, &name)
@@ -144,8 +145,17 @@ impl Release {
                 .is_some_and(|status| !status.differing.contains(object))
     }
 
+    pub(super) fn record_error(&self) -> Option<&RecordError> {
+        self.record.as_ref()?.as_ref().err()
+    }
+
+    /// Whether Helm may have a record that would show more, as opposed to having none.
     pub(super) fn lacks_its_record(&self) -> bool {
-        self.record.is_some() && self.deployed_record().is_none()
+        match &self.record {
+            Some(Err(error)) => *error != RecordError::Absent,
+            Some(Ok((_, is_deployed))) => !is_deployed && self.manager.is(HELM_RELEASE),
+            None => false,
+        }
     }
 
     fn deployed_record(&self) -> Option<&Rendering> {
@@ -281,11 +291,11 @@ impl Release {
         })
     }
 
-    fn unknown_cause(&self) -> String {
+    pub(super) fn unknown_cause(&self) -> String {
         let is_plain = self.manager.is(helm::RELEASE);
         match (&self.git, &self.record) {
             (Some(Err(unrendered)), _) => format!("Git cannot be rendered: {}", unrendered.cause()),
-            (_, Some(Err(cause))) if is_plain => cause.clone(),
+            (_, Some(Err(cause))) if is_plain => cause.to_string(),
             _ if is_plain => {
                 "it is of a plain Helm release; name its values file with --values".into()
             }

@@ -5,7 +5,7 @@ pub(crate) mod source_settings;
 
 use super::ownership::{Claim, Inheritance};
 use crate::fields::managed;
-use crate::fields::writers::is_interactive;
+use crate::fields::writers::{is_helm, is_interactive};
 use crate::k8s::json::Node;
 use crate::k8s::object::Kind;
 
@@ -88,5 +88,5 @@ pub(crate) fn field_manager(metadata: Node<'_>) -> String {
 
 /// Whether a write under this field manager says that it is the release's own.
 pub(crate) fn is_own_write(writer: &str, metadata: Node<'_>) -> bool {
-    writer == FIELD_MANAGER || writer == field_manager(metadata)
+    is_helm(writer) || writer == field_manager(metadata)
 }

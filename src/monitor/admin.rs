@@ -59,7 +59,10 @@ impl MonitorMetrics {
                 .entry((edit.object.home().into(), edit.state))
                 .or_default();
             tally.edits += 1;
-            tally.oldest.get_or_insert(edit.since);
+            // A mere sign, such as a member that may be new in Git, must raise no alert.
+            if edit.may_be_open || edit.state == EditState::InGit {
+                tally.oldest.get_or_insert(edit.since);
+            }
         }
         findings.uncompared = vec![
             (

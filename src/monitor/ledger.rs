@@ -24,7 +24,7 @@ pub(super) struct StandingEdit {
     /// Or what was done to the whole object.
     field: String,
     pub state: EditState,
-    may_be_open: bool,
+    pub may_be_open: bool,
     /// If so, it may not show while that is not known.
     pub was_applied_known: bool,
     /// When it was made or, if nothing tells, first seen.
@@ -117,12 +117,15 @@ impl Ledger {
             .drain(..)
             .map(|edit| (edit.key(), edit))
             .collect();
-        for mut edit in found {
-            if let Some(known) = earlier.remove(&edit.key()) {
-                // Kubernetes notes only a tool's last write, and Argo CD's Event lasts an hour.
-                edit.argo_user = edit
+        // One object may be listed by two managers, and two items may have one label.
+        let found: BTreeMap<_, _> = found.into_iter().map(|edit| (edit.key(), edit)).collect();
+        for (key, mut edit) in found {
+            if let Some(known) = earlier.remove(&key) {
+                // Kubernetes notes only a tool's last write to an object, so what was seen first is nearer the truth.
+                edit.argo_user = known
                     .argo_user
-                    .or(known.argo_user.filter(|_| known.tool == edit.tool));
+                    .filter(|_| known.tool == edit.tool)
+                    .or(edit.argo_user);
                 (edit.since, edit.told) = (edit.since.min(known.since), known.told);
             }
             self.edits.push(edit);
@@ -157,14 +160,10 @@ impl Ledger {
             .collect()
     }
 
-    /// For each manager with edits that are not in Git, when the first was made and the text of its Event.
+    /// For each manager with edits that may be open, when the first was made and the text of its Event.
     pub(super) fn summaries(&self) -> BTreeMap<ObjectRef, (Timestamp, String)> {
         let mut by_manager = BTreeMap::<_, Vec<_>>::new();
-        for edit in self
-            .edits
-            .iter()
-            .filter(|edit| edit.state != EditState::InGit)
-        {
+        for edit in self.edits.iter().filter(|edit| edit.may_be_open) {
             by_manager.entry(&edit.manager).or_default().push(edit);
         }
         let with_person = |edit: &&StandingEdit| match &edit.argo_user {
@@ -235,7 +234,7 @@ mod tests {
             (25, &[Event::DriftTooLong]),
             (99, &[]),
         ] {
-            ledger.update(vec![edit("web", hour)], |_| false);
+            ledger.update(vec![edit("web", hour); 2], |_| false);
             assert_eq!(tell(&mut ledger, "one", hour), expected, "{hour}");
             ledger = serde_json::from_value(json!(ledger)).unwrap();
         }

@@ -168,6 +168,7 @@ fn hooks_hear_once_and_no_failure_turns_into_a_count_of_zero() {
     install_a_release(&plane);
     plane.add_account("default", "monitor", "cluster-admin");
     plane.ok(DEV, "kubectl -n blog set image deploy/web web=shop/web:CANARY && kubectl -n blog delete cm/settings");
+    plane.sandbox.write("policy.yaml", "cluster: prod");
     let is_down = Arc::new(AtomicBool::new(true));
     let refuses = Arc::clone(&is_down);
     let hook = Receiver::start(move |_, _| {
@@ -181,7 +182,7 @@ fn hooks_hear_once_and_no_failure_turns_into_a_count_of_zero() {
     };
     let start = |too_long: &str| {
         let line = format!(
-            "handsoff monitor -n default --admin-listen {} --interval 1s --rate 500 --too-long {too_long} --notify http://127.0.0.1:{}/",
+            "handsoff monitor -n default --policy policy.yaml --admin-listen {} --interval 1s --rate 500 --too-long {too_long} --notify http://127.0.0.1:{}/",
             metrics.address, hook.server.port
         );
         plane.sandbox.start(

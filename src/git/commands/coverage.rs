@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use crate::cluster::ApiError;
 use crate::git::compare::{Author, Drift, EditState};
 use crate::git::release::Unrendered;
 use crate::k8s::object::ObjectRef;
@@ -94,6 +95,11 @@ impl SurveyCoverage {
 
     pub(super) fn add_error(&mut self, error: String) {
         self.errors.insert(error);
+    }
+
+    pub(super) fn add_unread(&mut self, title: &str, object: &ObjectRef, error: &ApiError) {
+        self.unread.insert(object.clone());
+        self.add_error(format!("{title} could not be read: {error}"));
     }
 
     pub(super) fn add_warning(&mut self, warning: String) {

@@ -12,9 +12,10 @@ use super::coverage::SurveyCoverage;
 use crate::audit::input::RecordSources;
 use crate::audit::input::filtered_records::FilteredRecords;
 use crate::audit::review::filter::RecordFilter;
-use crate::cluster::Connector;
+use crate::cluster::helm_records::RecordError;
 use crate::cluster::installation::load_policy;
 use crate::cluster::snapshot::Snapshot;
+use crate::cluster::{ApiError, Connector};
 use crate::git::checkout::{Checkout, scratch};
 use crate::git::cluster_reader::ClusterReader;
 use crate::git::compare::audit_history::AuditHistory;
@@ -267,6 +268,9 @@ impl<'a> Survey<'a> {
         self.coverage
             .without_record
             .extend(release.lacks_its_record().then(|| manager.clone()));
+        if let Some(error @ RecordError::Passing(_)) = release.record_error() {
+            self.coverage.add_error(format!("{manager}: {error}"));
+        }
         match &release.git {
             Some(Err(unrendered)) => self.coverage.add_unrendered(manager, unrendered),
             Some(Ok(git)) => {
@@ -289,7 +293,7 @@ impl<'a> Survey<'a> {
         live: Option<Value>,
     ) -> Drift {
         let (reader, manager) = (&self.reader, &release.manager);
-        if release.disowns(object) {
+        if release.disowns(object, live.is_some()) {
             return Drift::without_edits(object, manager, live.unwrap_or_default());
         }
         let member = release.versions(self.context(), object, live);
@@ -323,6 +327,13 @@ impl<'a> Survey<'a> {
             drift.unseen = None;
         }
 
+        let is_confirmed = release
+            .sync_status
+            .as_ref()
+            .is_some_and(|status| status.differing.contains(object));
+        if self.is_unattended && !is_confirmed {
+            drift.doubt_removals();
+        }
         if let Some(cause) = member.failure {
             self.coverage
                 .add_unrendered(manager, &Unrendered::Failed(cause));
@@ -377,26 +388,30 @@ impl<'a> Survey<'a> {
 
     /// The row for the object's own suspension, unless its edits include that.
     pub(crate) fn suspension_beside(&self, drift: &Drift) -> Option<Drift> {
-        self.suspension(&drift.object).filter(|row| {
-            !drift
-                .edits
-                .iter()
-                .any(|edit| row.edits.iter().any(|own| own.field == edit.field))
-        })
+        self.suspension(&drift.object)
+            .ok()?
+            .filter(|row| !drift.overlaps(row))
     }
 
     /// The row for a manager that a person has suspended.
-    pub(crate) fn suspension(&self, manager: &ObjectRef) -> Option<Drift> {
+    pub(crate) fn suspension(&self, manager: &ObjectRef) -> Result<Option<Drift>, ApiError> {
         let cache = self.reader.cache();
-        cache
+        let is_suspect = cache
             .index
             .get(manager)
-            .filter(|known| known.may_be_suspended_by_hand() && !cache.is_held(known))?;
+            .is_some_and(|known| known.may_be_suspended_by_hand() && !cache.is_held(known));
+        let Some(live) = is_suspect
+            .then(|| self.reader.get(manager))
+            .transpose()?
+            .flatten()
+        else {
+            return Ok(None);
+        };
         let unknown = Version::Unknown(String::new());
-        compare::suspension(&Versions {
+        Ok(compare::suspension(&Versions {
             object: manager,
             manager: cache.parent_of(manager).unwrap_or(manager),
-            live: &self.reader.get(manager).ok()??,
+            live: &live,
             applied: &unknown,
             next: &unknown,
             may_hold_secrets: false,
@@ -405,6 +420,6 @@ impl<'a> Survey<'a> {
             history: &self.history,
             is_autoscaled: false,
             helm_method: None,
-        })
+        }))
     }
 }

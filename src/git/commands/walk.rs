@@ -22,6 +22,8 @@ const UNVERIFIED: &str = "a removed field would not show, because what its manag
 #[derive(Default)]
 struct Members {
     suspects: BTreeSet<ObjectRef>,
+    /// Those that are worth reading only if there is a manifest to compare them with.
+    untouched: Vec<ObjectRef>,
     /// How many are not worth reading, since there is nothing to compare them with.
     unverified: usize,
     /// Any that exists.
@@ -93,6 +95,21 @@ impl Survey<'_> {
             self.sort_page(&page, &mut managers, &mut seen);
         }
         self.coverage.add_gaps(walk.gaps);
+        self.add_missing(namespace, &seen, &mut managers);
+        let names = managers.keys().cloned().collect();
+        for (manager, members) in managers {
+            self.compare_members(&manager, members, namespace, &seen, &mut each)?;
+        }
+        Ok(names)
+    }
+
+    /// Adds the listed members that do not exist, and the plain releases of which none may.
+    fn add_missing(
+        &self,
+        namespace: Option<&str>,
+        seen: &Seen,
+        managers: &mut BTreeMap<ObjectRef, Members>,
+    ) {
         let is_in_scope =
             |object: &ObjectRef| namespace.is_none_or(|namespace| object.namespace == namespace);
         let cache = self.reader.cache();
@@ -109,12 +126,21 @@ impl Survey<'_> {
             let missing = cache.members_of(manager).filter(|(member, role)| {
                 *role == Role::InGit && is_in_scope(member) && !seen.has(member) && is_here(member)
             });
-            for (member, _) in missing {
+            let mut missing: Vec<_> = missing.map(|(member, _)| member).collect();
+            // A walk takes time, in which the manager may have pruned them.
+            let may_be_pruned = missing.iter().any(|member| !self.is_unlisted(member));
+            if let Some(members) = may_be_pruned
+                .then(|| self.reader.members_now(&manager.reference))
+                .flatten()
+            {
+                missing.retain(|member| members.contains(member));
+            }
+            if !missing.is_empty() {
                 managers
                     .entry(manager.reference.clone())
                     .or_default()
                     .suspects
-                    .insert(member);
+                    .extend(missing);
             }
         }
         if !self.skips_plain_helm {
@@ -122,43 +148,70 @@ impl Survey<'_> {
                 managers.entry(release.clone()).or_default();
             }
         }
-        let names = managers.keys().cloned().collect();
-        for (manager, mut members) in managers {
-            let has_manifests =
-                self.repositories.are_given() || gitops::has_release_record(&manager);
-            if members.suspects.is_empty() && members.unverified == 0 && !has_manifests {
-                continue;
-            }
-            let sample = members
-                .sample
-                .as_ref()
-                .filter(|_| has_manifests)
-                .and_then(|member| self.reader.get(member).ok()?);
-            let release = self.open_release(&manager, sample.as_ref());
-            let applied = release
-                .applied_members(self.context())
-                .into_iter()
-                .flatten();
-            members.suspects.extend(applied.filter(|member| {
-                is_in_scope(member)
-                    && (!seen.has(member) || seen.is_unclaimed(member))
-                    && !release.is_readable
-            }));
-            let differing = release
-                .sync_status
-                .iter()
-                .flat_map(|status| &status.differing);
-            members.suspects.extend(
-                differing
-                    .filter(|member| is_in_scope(member) && seen.has(member))
-                    .cloned(),
-            );
-            if !release.is_comparing(self.reader.cache()) {
-                self.coverage.add_uncompared(UNVERIFIED, members.unverified);
-            }
-            self.compare_all(&release, &Vec::from_iter(members.suspects), &mut each)?;
+    }
+
+    fn compare_members(
+        &mut self,
+        manager: &ObjectRef,
+        mut members: Members,
+        namespace: Option<&str>,
+        seen: &Seen,
+        each: &mut impl FnMut(Drift) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let is_in_scope =
+            |object: &ObjectRef| namespace.is_none_or(|namespace| object.namespace == namespace);
+        let has_manifests = self.repositories.are_given() || gitops::has_release_record(manager);
+        if members.suspects.is_empty() && members.unverified == 0 && !has_manifests {
+            return Ok(());
         }
-        Ok(names)
+        let sample = members
+            .sample
+            .as_ref()
+            .filter(|_| has_manifests)
+            .and_then(|member| self.reader.get(member).ok()?);
+        let release = self.open_release(manager, sample.as_ref());
+        if release.git.is_none() && release.record_error().is_some() {
+            let cause = format!(
+                "a removed field would not show, because {}",
+                release.unknown_cause()
+            );
+            self.coverage
+                .add_uncompared(&cause, members.untouched.len());
+        } else {
+            members.suspects.extend(members.untouched);
+        }
+        // Helm's record may have a kind that the server has dropped since.
+        let is_served = |member: &ObjectRef| {
+            self.reader
+                .cache()
+                .catalog
+                .find(&member.group, &member.kind)
+                .is_some()
+                || !manager.is(helm::RELEASE)
+        };
+        let applied = release
+            .applied_members(self.context())
+            .into_iter()
+            .flatten()
+            .filter(is_served);
+        members.suspects.extend(applied.filter(|member| {
+            is_in_scope(member)
+                && (!seen.has(member) || seen.is_unclaimed(member))
+                && !release.is_readable
+        }));
+        let differing = release
+            .sync_status
+            .iter()
+            .flat_map(|status| &status.differing);
+        members.suspects.extend(
+            differing
+                .filter(|member| is_in_scope(member) && seen.has(member))
+                .cloned(),
+        );
+        if !release.is_comparing(self.reader.cache()) {
+            self.coverage.add_uncompared(UNVERIFIED, members.unverified);
+        }
+        self.compare_all(&release, &Vec::from_iter(members.suspects), each)
     }
 
     /// It adds the suspended managers that lie in the namespace or have a member there, and the overridden ones.
@@ -184,21 +237,27 @@ impl Survey<'_> {
             all.filter(|manager| namespace.is_none_or(|namespace| manager.namespace == namespace))
                 .cloned(),
         );
-        let suspension = |manager| {
-            edited.get(manager).map_or_else(
-                || self.suspension(manager),
-                |drift| self.suspension_beside(drift),
-            )
-        };
-        let overridden = self.overridden.iter().cloned().map(|mut drift| {
+        for manager in &managers {
+            match self.suspension(manager) {
+                Ok(Some(row))
+                    if !edited
+                        .get(manager)
+                        .is_some_and(|drift| drift.overlaps(&row)) =>
+                {
+                    each(row)?
+                }
+                Err(error) if error.will_pass() => {
+                    self.coverage
+                        .add_unread(&manager.to_string(), manager, &error)
+                }
+                Ok(_) | Err(_) => {}
+            }
+        }
+        for mut drift in std::mem::take(&mut self.overridden) {
             self.add_argo_users(&mut drift);
-            drift
-        });
-        managers
-            .iter()
-            .filter_map(suspension)
-            .chain(overridden)
-            .try_for_each(each)
+            each(drift)?;
+        }
+        Ok(())
     }
 
     fn compare_all(
@@ -218,13 +277,11 @@ impl Survey<'_> {
                 match live.map(|live| self.compare(release, member, live)) {
                     Ok(drift) if drift.edits.is_empty() && drift.others.is_empty() => {}
                     Ok(drift) => each(drift)?,
-                    Err(error) => {
-                        self.coverage.unread.insert(member.clone());
-                        self.coverage.add_error(format!(
-                            "{member}, a member of {}, could not be read: {error}",
-                            release.manager
-                        ));
-                    }
+                    Err(error) => self.coverage.add_unread(
+                        &format!("{member}, a member of {},", release.manager),
+                        member,
+                        &error,
+                    ),
                 }
             }
         }
@@ -268,7 +325,7 @@ impl Survey<'_> {
         let tools = &self.reader.loaded.policy.actors.tools;
         for (answer, metadata) in answers.iter().zip(items) {
             let claims = || answer.direct.claims.iter().map(|checked| &checked.claim);
-            if claims().any(|claim| claim.recording) {
+            if claims().any(|claim| claim.recording) || !answer.direct.recorders.is_empty() {
                 seen.adopted.extend(
                     claims()
                         .filter(|claim| claim.manager.is(helm::RELEASE))
@@ -286,6 +343,9 @@ impl Survey<'_> {
                 Glance::Unchanged if !self.history.has(object) => {}
                 Glance::Unverified if !has_manifest && !self.history.has(object) => {
                     members.unverified += 1;
+                }
+                Glance::Unverified if !self.history.has(object) => {
+                    members.untouched.push(object.clone())
                 }
                 _ => drop(members.suspects.insert(object.clone())),
             }

@@ -50,7 +50,7 @@ pub(super) struct SignFinder<'a, 'w> {
     pub is_stamp: &'a dyn Fn(&Field) -> bool,
 }
 
-fn is_in_free_form_map(field: &Field) -> bool {
+pub(super) fn is_in_free_form_map(field: &Field) -> bool {
     !field.is_item()
         && field
             .names()

@@ -37,7 +37,7 @@ impl EditTable {
         let person = edit
             .argo_user
             .as_deref()
-            .map(by_argos_word)
+            .map(|user| format!("last {}", by_argos_word(user)))
             .or(edit.user.clone())
             .or(edit.tool.as_ref().map(|tool| format!("({tool})")));
         let fate = match &edit.forecast {

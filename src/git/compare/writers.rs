@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::fields::field::Field;
 use crate::fields::managed::field_set::{FieldSet, Holding};
 use crate::fields::managed::{self, Ownership};
-use crate::fields::writers::{HANDSOFF, Writer};
+use crate::fields::writers::{HANDSOFF, Writer, is_helm};
 use crate::k8s::json::Node;
 
 /// The order is that in which a field with several writers is put down to one of them.
@@ -37,7 +37,9 @@ pub(super) struct FieldWriters(Vec<FieldWriter>);
 pub(crate) fn role_of(entry: Ownership<'_>, field_manager: &str, tools: &[String]) -> WriterRole {
     let name = entry.manager();
     match Writer::with_tools(&name, tools) {
-        _ if name == field_manager => WriterRole::Manager,
+        _ if name == field_manager || (is_helm(&name) && is_helm(field_manager)) => {
+            WriterRole::Manager
+        }
         _ if name == HANDSOFF || entry.subresource() == "status" => WriterRole::Controller,
         Writer::Tool => WriterRole::Person,
         Writer::Controller => WriterRole::Controller,

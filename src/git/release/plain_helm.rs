@@ -33,7 +33,7 @@ impl Release {
         let deployed = records
             .as_ref()
             .map(|records| records.earlier.as_ref().unwrap_or(&records.latest))
-            .map_err(String::clone);
+            .map_err(Clone::clone);
         let attempt = records
             .as_ref()
             .ok()
@@ -53,7 +53,7 @@ impl Release {
             git: None,
         };
         if let Some(file) = &context.repositories.values {
-            let record = deployed.map_err(Unrendered::Failed);
+            let record = deployed.map_err(|error| Unrendered::Failed(error.to_string()));
             release.git =
                 Some(record.and_then(|record| release.with_values_file(context, record, file)));
         }
@@ -103,12 +103,14 @@ impl Release {
         })
     }
 
-    /// Whether the object only carries the marks of a plain release, as one that a chart has dropped and kept.
-    pub(in crate::git) fn disowns(&self, object: &ObjectRef) -> bool {
+    /// Whether a plain release has dropped the object: one that it has kept, or that an unfinished upgrade has deleted.
+    pub(in crate::git) fn disowns(&self, object: &ObjectRef, exists: bool) -> bool {
         let lacks = |rendering: &Rendering| rendering.as_applied(object).is_none();
-        self.helm_method.is_some()
-            && self.deployed_record().is_some_and(lacks)
-            && self.attempt.iter().all(lacks)
+        match (self.helm_method.and(self.deployed_record()), &self.attempt) {
+            (Some(deployed), Some(attempt)) => lacks(attempt) && (lacks(deployed) || !exists),
+            (Some(deployed), None) => lacks(deployed),
+            (None, _) => false,
+        }
     }
 
     /// An upgrade that has failed has reached some members. The fields that Helm still owns tell which.
@@ -123,10 +125,9 @@ impl Release {
         if live.is_null() || !fits(attempt) {
             None
         } else if fits(deployed) {
-            deployed
-                .marked_where_both_have(attempt, Unknown::Revision)
-                .as_applied(object)
-                .cloned()
+            let mut manifest = deployed.as_applied(object)?.clone();
+            Unknown::Revision.mark_differences(&mut manifest, attempt.as_applied(object)?);
+            Some(manifest)
         } else {
             attempt.as_applied(object).cloned()
         }
