@@ -13,6 +13,8 @@ pub(crate) mod seal;
 pub(crate) mod signing;
 mod unlock;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -81,6 +83,11 @@ pub enum Body {
         /// Who wrote it to the ConfigMap. Only the replica that admitted that write knows.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         by: Option<String>,
+    },
+    /// The other replicas that were running, so that it shows if all records of one are missing.
+    Peers {
+        /// The stream of each, by its name.
+        streams: BTreeMap<String, String>,
     },
     /// Records that could not be kept.
     Gap {

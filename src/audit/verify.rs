@@ -66,6 +66,8 @@ pub(crate) struct Verifier {
     /// Without it, no stream is taken to be running.
     now: Option<Timestamp>,
     lacks_a_replica: bool,
+    /// The streams that a replica has seen running beside it in the period, each with its replica's name.
+    peers: BTreeMap<String, String>,
 }
 
 impl Verifier {
@@ -263,7 +265,12 @@ impl Verifier {
                     cause,
                 });
             }
+            Body::Peers { streams } if self.integrity.period.includes(time) => {
+                self.peers
+                    .extend(streams.into_iter().map(|(name, stream)| (stream, name)));
+            }
             Body::Decision(_)
+            | Body::Peers { .. }
             | Body::Unlock(_)
             | Body::Attribution(_)
             | Body::Policy { .. }
@@ -329,6 +336,17 @@ impl Verifier {
     }
 
     pub(crate) fn finish(mut self) -> Integrity {
+        for (stream, name) in self
+            .peers
+            .iter()
+            .filter(|(stream, _)| !self.streams.contains_key(*stream))
+        {
+            let message = format!(
+                "the replica {name} ran beside another, but the input has none of its records"
+            );
+            self.integrity
+                .add(Finding::new(FindingKind::Partial, stream, message));
+        }
         if !self.reads_journal && self.excerpt.is_all_time() {
             self.expect_delivered_records();
         }

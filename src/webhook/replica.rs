@@ -3,6 +3,7 @@
 pub(crate) mod attributions;
 pub(crate) mod certificates;
 pub(crate) mod events;
+pub(crate) mod peers;
 pub(crate) mod probe;
 pub(crate) mod secret_path;
 pub(crate) mod status_map;

@@ -221,6 +221,7 @@ spec:
         - --registration={{ $name }}
         - --status-map={{ $name }}-status
         - --probe
+        - --name-peers
         - --controller-user={{ include "handsoff.controllerUser" . }}
         {{- if eq $certificates.mode "selfManaged" }}
         - --ca-secret={{ $name }}-ca

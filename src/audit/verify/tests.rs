@@ -554,3 +554,29 @@ fn signatures_cover_a_period_only_if_nothing_can_have_been_cut_or_added() {
         );
     }
 }
+
+#[test]
+fn a_replica_whose_streams_are_all_removed_is_missed_by_the_other() {
+    let key = key();
+    let mut first = Replica::start("a", 0, &key);
+    first.write(
+        WEBHOOK,
+        1,
+        Body::Peers {
+            streams: [("pod-b".into(), "b".into())].into(),
+        },
+    );
+    let [first, second] =
+        [first, Replica::start("b", 0, &key)].map(|replica| text(&replica.edit(2).stop(5)));
+    let both = verify(&format!("{first}{second}"), &[&key]);
+    assert_eq!(
+        (both.verdict, both.is_covered),
+        (IntegrityVerdict::Complete, Some(true))
+    );
+    let one = verify(&first, &[&key]);
+    assert_eq!(
+        (one.verdict, one.is_covered),
+        (IntegrityVerdict::Intact, Some(false))
+    );
+    assert!(one.findings[0].message.contains("pod-b"));
+}

@@ -11,6 +11,7 @@ use crate::runtime::tls;
 use crate::watches::policy_map::PolicyMap;
 use crate::webhook::admin::Admin;
 use crate::webhook::replica::certificates::SelfManaged;
+use crate::webhook::replica::peers;
 use crate::webhook::replica::probe::Probe;
 use crate::webhook::replica::secret_path::{self, SecretPath};
 use crate::webhook::replica::status_map::StatusMap;
@@ -32,6 +33,9 @@ pub(super) struct InstallationFlags {
     /// Keep testing that the API server reaches a replica, with dry runs on the status ConfigMap
     #[arg(long, env = "HANDSOFF_PROBE", requires = "status_map")]
     probe: bool,
+    /// Record which other replicas run, so that `audit verify` misses the records of one
+    #[arg(long, env = "HANDSOFF_NAME_PEERS", requires = "status_map")]
+    name_peers: bool,
     /// Manage certificates, with the CA in this Secret, in place of --tls-cert and --tls-key
     #[arg(
         long,
@@ -148,6 +152,15 @@ impl InstallationFlags {
         admin: &Arc<Admin>,
     ) -> Option<StatusMap> {
         let map = self.status_map(cluster, namespace)?;
+        let journal = &admin.webhook.journal;
+        let stream = self.name_peers.then(|| journal.head().stream);
+        if self.name_peers {
+            let naming = peers::keep_recorded(map.clone(), Arc::clone(journal));
+            let leaving = admin.webhook.leaving.clone();
+            tasks.spawn("peers", async move {
+                leaving.run_until_cancelled(naming).await;
+            });
+        }
         if self.probe {
             let probe = Probe {
                 map: map.clone(),
@@ -161,7 +174,7 @@ impl InstallationFlags {
         }
         let leaving = admin.webhook.leaving.clone();
         let admin = Arc::clone(admin);
-        let posting = map.clone().keep_posted(move || admin.status());
+        let posting = map.clone().keep_posted(stream, move || admin.status());
         tasks.spawn("status-map", async move {
             leaving.run_until_cancelled(posting).await;
         });

@@ -23,6 +23,9 @@ const FORGOTTEN_AFTER: SignedDuration = SignedDuration::from_mins(10);
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PostedStatus {
     pub time: Timestamp,
+    /// That of its records, if the other replicas are to name it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<String>,
     #[serde(flatten)]
     pub status: ReplicaStatus,
 }
@@ -89,7 +92,11 @@ pub(crate) struct StatusMap {
 }
 
 impl StatusMap {
-    pub(crate) async fn keep_posted(self, status: impl Fn() -> ReplicaStatus) {
+    pub(crate) async fn keep_posted(
+        self,
+        stream: Option<String>,
+        status: impl Fn() -> ReplicaStatus,
+    ) {
         let mut last: Option<(ReplicaStatus, Instant)> = None;
         loop {
             let status = status();
@@ -99,6 +106,7 @@ impl StatusMap {
             {
                 let text = json!(PostedStatus {
                     time: Timestamp::now(),
+                    stream: stream.clone(),
                     status: status.clone()
                 })
                 .to_string();

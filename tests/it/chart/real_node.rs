@@ -129,6 +129,11 @@ fn upgrades_fail_no_call_and_the_history_outlives_the_pods() {
             await_pods(plane, 2);
         });
         assert!(history(plane, TENANT).is_superset(&answered));
+        until("a replica names the other", || {
+            plane
+                .ok(TENANT, "handsoff audit log --all-types -o json")
+                .contains(r#""type":"peers""#)
+        });
         let status = await_status(plane, &["is up: 2 of 2", "BEGIN PUBLIC KEY"]);
         plane.sandbox.write("kept.pub", &status);
         for (flags, is_installations) in [("", true), ("--key kept.pub", false)] {
