@@ -244,11 +244,11 @@ impl Survey<'_> {
                         .get(manager)
                         .is_some_and(|drift| drift.overlaps(&row)) =>
                 {
-                    each(row)?
+                    each(row)?;
                 }
                 Err(error) if error.will_pass() => {
                     self.coverage
-                        .add_unread(&manager.to_string(), manager, &error)
+                        .add_unread(&manager.to_string(), manager, &error);
                 }
                 Ok(_) | Err(_) => {}
             }
@@ -345,7 +345,7 @@ impl Survey<'_> {
                     members.unverified += 1;
                 }
                 Glance::Unverified if !self.history.has(object) => {
-                    members.untouched.push(object.clone())
+                    members.untouched.push(object.clone());
                 }
                 _ => drop(members.suspects.insert(object.clone())),
             }
