@@ -144,7 +144,7 @@ fn note(body: &Body) -> String {
         Body::Policy {
             error: Some(error), ..
         } => format!("reload refused: {error}"),
-        Body::Peers { streams } => Vec::from_iter(streams.keys().cloned()).join(", "),
+        Body::Peers { streams } => streams.keys().cloned().collect::<Vec<_>>().join(", "),
         Body::Gap { lost, cause, .. } => format!("{lost} records lost: {cause}"),
         Body::Blind {
             subject,

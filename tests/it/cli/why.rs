@@ -124,7 +124,7 @@ fn failures_exit_with_1_and_wrong_usage_with_2() {
             "--policy bad.yaml: line 2",
         ),
         (
-            "handsoff serve --tls-cert nothing.crt",
+            "handsoff serve --listen 127.0.0.1:0 --tls-cert nothing.crt",
             1,
             "nothing.crt: No such file",
         ),
