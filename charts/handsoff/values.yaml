@@ -19,7 +19,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 logLevel: info
-# More environment variables for both containers, such as HTTPS_PROXY or PGPASSWORD, written as in a Pod.
+# More environment variables for all containers, such as HTTPS_PROXY or PGPASSWORD, written as in a Pod.
 extraEnv: []
 
 webhook:
@@ -51,7 +51,7 @@ controller:
 # docs/monitoring.md.
 monitor:
   enabled: false
-  # Installs the monitor and nothing else: no webhook, controller, certificate or journal.
+  # Installs the monitor without the webhook, controller, certificate or journal. Helm still installs the CRDs.
   alone: false
   interval: 10m
   # How long an edit may stand before the hooks are told of it again.
@@ -98,8 +98,8 @@ audit:
   # A Secret with keys from `handsoff audit keygen --seal`. If it is set, records also keep an encrypted copy of each
   # masked value.
   sealKeys: {secretName: "", key: seal.keys}
-  # A Secret whose keys are mounted in the sidecar as files in /etc/handsoff/sinks. Use it for sink URLs that contain a
-  # password, for HTTP headers and for CA certificates.
+  # A Secret whose keys are mounted in the sidecar and the monitor as files in /etc/handsoff/sinks. Use it for sink URLs
+  # that contain a password, for HTTP headers and for CA certificates.
   sinkSecretName: ""
   # Where to send records, in addition to the sidecar's standard output. See docs/sinks.md.
   # - url: https://logs.example.com/in#headers=/etc/handsoff/sinks/headers
