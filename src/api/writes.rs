@@ -38,6 +38,9 @@ pub(crate) struct NotedWrite {
     #[serde(default)]
     pub fields: Vec<String>,
     pub time: Timestamp,
+    /// The UID of the unlock that covered it.
+    #[serde(default)]
+    pub unlock: String,
     /// The one value that is kept. It tells a person's count from an autoscaler's later one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i64>,
@@ -59,7 +62,12 @@ pub(crate) struct NotedWrites {
 impl NotedWrite {
     /// The merge patch that adds this to an unlock or a pause.
     pub(crate) fn as_patch(&self) -> Value {
-        let digest = sha256(&canonical(&json!([self.object, self.effect, self.fields])));
+        let digest = sha256(&canonical(&json!([
+            self.object,
+            self.effect,
+            self.fields,
+            self.unlock
+        ])));
         json!({"status": {WRITES: {"byDigest": {&digest[..16]: self}}}})
     }
 

@@ -59,6 +59,7 @@ pub(crate) fn note_of(
             .filter(|_| fields.iter().any(|field| field == "spec.replicas")),
         fields,
         time: now,
+        unlock: record.unlock.as_ref()?.uid.clone(),
         earlier_times: earlier_times(edit),
     })
 }
@@ -119,6 +120,7 @@ impl Incident {
             began: Timestamp::MAX,
             ..Self::default()
         };
+        let mut first = String::new();
         for (unlock, writes) in unlocks {
             let scope = unlock
                 .coverage()
@@ -128,16 +130,16 @@ impl Incident {
                 .extend(scope.filter(|scope| !incident.scopes.contains(scope)));
             if unlock.created < incident.began {
                 (incident.began, incident.baseline) = (unlock.created, unlock.spec.baseline);
+                first = unlock.uid;
             }
             incident.writes.add_all(writes);
             incident.user = unlock.user;
         }
-        // An earlier unlock has gone, so the first one that is known began with edits in place.
-        if incident
-            .writes
-            .iter()
-            .any(|write| write.time < incident.began)
-        {
+        // The first unlock that is known may have begun with an earlier one's edits in place. Its time has whole seconds.
+        let may_be_earlier = |write: &NotedWrite| {
+            write.unlock != first && write.time.as_second() <= incident.began.as_second()
+        };
+        if incident.writes.iter().any(may_be_earlier) {
             incident.baseline = None;
         }
         (!incident.scopes.is_empty()).then_some(incident)

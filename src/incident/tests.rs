@@ -1,9 +1,12 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::changes::Incident;
 use super::pause_state::{self, Sighting};
 use super::sync_evidence::{Likeness, ManagersVerdict};
 use crate::api::pause::{Outcome, Pause, Phase};
+use crate::api::unlock::Unlock;
+use crate::api::writes::NotedWrites;
 use crate::gitops::cache::dump::Dump;
 use crate::gitops::live::Live;
 use crate::gitops::pause::mark::{Holder, Mark, Purpose};
@@ -298,4 +301,24 @@ fn a_pause_ends_only_on_a_comparison_from_after_its_unlock() {
         let next = pause_state::next(&pause, pause.status.clone(), &seen);
         assert_eq!((next.phase, next.outcome), expected, "{object} {seen:?}");
     }
+}
+
+#[test]
+fn an_unlock_that_follows_an_edit_within_a_second_has_no_baseline() {
+    let baseline_after = |unlock: &str, time: &str| {
+        let object =
+            json!({"group": "apps", "kind": "Deployment", "namespace": "shop", "name": "web"});
+        let stored = Document::from_value(&json!({
+            "metadata": {"uid": "own", "namespace": "shop", "name": "u", "creationTimestamp": "2027-01-01T00:00:10Z"},
+            "spec": {"user": "dev", "reason": "INC-1", "duration": "30m", "object": object, "baseline": "digest"},
+            "status": {"writes": {"byDigest": {"1": {"object": object, "effect": "changed", "time": time, "unlock": unlock}}}},
+        }));
+        let writes = NotedWrites::of(stored.root());
+        Incident::of("INC-1", [(Unlock::read(stored.root()), &writes)])
+            .unwrap()
+            .baseline
+    };
+    assert!(baseline_after("own", "2027-01-01T00:00:10.3Z").is_some());
+    assert!(baseline_after("later", "2027-01-01T00:00:11Z").is_some());
+    assert!(baseline_after("earlier", "2027-01-01T00:00:10.3Z").is_none());
 }

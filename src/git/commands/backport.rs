@@ -1,16 +1,17 @@
 //! Turns edits into changes of a checkout's files: all of them, or none.
 
+mod description;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context as _, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use self::description::rendered_difference;
 use super::dry_run_file::{self, Differences};
 use super::selection::{RefusedEdit, chosen};
 use super::survey::Survey;
-use crate::k8s::json::hash::{canonical, sha256};
-
 use crate::fields::field::Field;
 use crate::fields::sensitive::credential::is_credential_in;
 use crate::fields::unknown::Unknown;
@@ -26,11 +27,8 @@ use crate::git::release::{Readers, Release, Target};
 use crate::git::rendering::Rendering;
 use crate::k8s::manifest::reference;
 use crate::k8s::object::{ObjectRef, SECRET};
-use crate::text::{count, output, printable, shortened};
+use crate::text::output;
 
-/// How many fields the commit's message lists.
-const MAX_LISTED: usize = 30;
-const MAX_SHOWN_BYTES: usize = 500;
 /// The label of a new object as a whole.
 const CREATION: &str = "the creation";
 
@@ -407,90 +405,6 @@ impl Backport {
         }
         FileChange::all_in(&head.with(&edits)).map_err(anyhow::Error::msg)
     }
-
-    /// It is the same for as long as the same values are wanted in the same branch.
-    pub(crate) fn branch_name(&self, base: &str) -> String {
-        let all = self.changes.iter().flat_map(ObjectChange::wanted);
-        let values: Vec<_> = all
-            .map(|wanted| {
-                json!([
-                    wanted.object,
-                    wanted.label,
-                    wanted
-                        .field
-                        .get(wanted.live)
-                        .filter(|_| !wanted.field.0.is_empty())
-                ])
-            })
-            .collect();
-        let subject = match &self.changes[..] {
-            [only] => format!("{}-{}", only.object.kind.to_lowercase(), only.object.name)
-                .replace(|c: char| !c.is_ascii_alphanumeric(), "-"),
-            _ => "edits".into(),
-        };
-        format!(
-            "handsoff/{subject:.60}-{:.10}",
-            sha256(&canonical(&json!([base, values])))
-        )
-    }
-
-    pub(crate) fn tickets(&self, given: Option<&str>) -> Option<String> {
-        let known = self
-            .changes
-            .iter()
-            .flat_map(|change| &change.tickets)
-            .map(String::as_str);
-        let known = Vec::from_iter(known.collect::<BTreeSet<_>>()).join(", ");
-        given
-            .map(str::to_owned)
-            .or(Some(known).filter(|known| !known.is_empty()))
-    }
-
-    /// The object, or else how many there are.
-    pub(crate) fn subject(&self) -> String {
-        match &self.changes[..] {
-            [only] => only.object.to_string(),
-            several => count(several.len(), "object"),
-        }
-    }
-
-    pub(crate) fn commit_message(&self, ticket: Option<&str>) -> String {
-        let subject = match &self.changes[..] {
-            [only] if only.wanted != only.live => format!("Change {}", self.subject()),
-            [_] => format!("Backport the change to {}", self.subject()),
-            _ => format!("Backport the changes to {}", self.subject()),
-        };
-        let subject = match self.tickets(ticket) {
-            Some(tickets) => format!("{subject} ({tickets})"),
-            None => subject,
-        };
-        let fields = self
-            .changes
-            .iter()
-            .flat_map(ObjectChange::wanted)
-            .take(MAX_LISTED);
-        let lines: Vec<_> = fields
-            .map(|wanted| printable(&format!("- {}", field_of(wanted.label, wanted.object))))
-            .collect();
-        format!("{}\n\n{}", printable(&subject), lines.join("\n"))
-    }
-}
-
-/// The lines of a diff for one field. A refusal keeps credentials out of the new value, but not out of the old one.
-fn rendered_difference(wanted: &Wanted<'_>, before: &Rendering, after: &Rendering) -> Vec<String> {
-    let line = |sign: char, rendering: &Rendering| {
-        let manifest = rendering.get(wanted.object)?;
-        Some(match wanted.field.get(manifest)? {
-            _ if wanted.field.0.is_empty() => format!("{sign} the object"),
-            _ if is_credential_in(wanted.field, manifest) => format!("{sign} ***"),
-            value => format!("{sign} {}", shortened(&value.to_string(), MAX_SHOWN_BYTES)),
-        })
-    };
-    let heading = format!("@@ {} @@", field_of(wanted.label, wanted.object));
-    [Some(heading), line('-', before), line('+', after)]
-        .into_iter()
-        .flatten()
-        .collect()
 }
 
 /// Asks the API server about the wanted object with all that the new manifest sets, unless that is what it already stores.
