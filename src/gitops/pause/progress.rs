@@ -99,11 +99,13 @@ fn commit_in(revision: &Value) -> Option<String> {
     is_commit.then(|| commit.into())
 }
 
-/// How far one manager has come with its source.
+/// How far one manager has come with one of its sources.
 struct Link {
+    manager: ObjectRef,
+    fetcher: ObjectRef,
     /// The repository and the branch.
     source: Value,
-    fetched: Vec<String>,
+    fetched: Option<String>,
     /// Whether it has applied what it has fetched, as far as its child goes.
     has_applied: bool,
 }
@@ -123,15 +125,15 @@ pub(crate) fn fetcher_of(cache: &Cache, manager: &Value) -> Option<ObjectRef> {
     (source.kind != "HelmRepository").then(|| cache.origin_of(&source).0)
 }
 
-fn link(
+fn links(
     cache: &Cache,
     live: &Live,
     manager: &ObjectRef,
     child: &ObjectRef,
-) -> Result<Option<Link>, Unread> {
+) -> Result<Vec<Link>, Unread> {
     let object = live.get(manager)?;
-    let Some(origin) = fetcher_of(cache, object) else {
-        return Ok(None);
+    let Some(fetcher) = fetcher_of(cache, object) else {
+        return Ok(Vec::new());
     };
     let (spec, status) = (&object["spec"], &object["status"]);
     if manager.is(APPLICATION) {
@@ -139,37 +141,41 @@ fn link(
         let operation = &status["operationState"];
         let has_synced = operation["phase"] == "Succeeded"
             && revisions_of(&operation["syncResult"]).eq(revisions_of(&status["sync"]));
-        return Ok(Some(Link {
-            source: json!([spec["source"]["repoURL"], spec["source"]["targetRevision"]]),
-            fetched: revisions_of(&status["sync"])
-                .filter_map(|revision| commit_in(&revision.into()))
-                .collect(),
+        let link = |source: &Value, revision: &Value| Link {
+            manager: manager.clone(),
+            fetcher: fetcher.clone(),
+            source: json!([source["repoURL"], source["targetRevision"]]),
+            fetched: commit_in(revision),
             has_applied: has_synced
                 || (own.compared_at.is_some() && !own.differing.contains(child)),
-        }));
+        };
+        return Ok(match items_of(&spec["sources"]) {
+            [] => vec![link(&spec["source"], &status["sync"]["revision"])],
+            sources => (sources.iter().enumerate())
+                .map(|(index, source)| link(source, &status["sync"]["revisions"][index]))
+                .collect(),
+        });
     }
-    let source = live.get(&origin)?;
+    let source = live.get(&fetcher)?;
     let artifact = &source["status"]["artifact"];
     let fetched = commit_in(&artifact["metadata"]["org.opencontainers.image.revision"])
         .or_else(|| commit_in(&artifact["revision"]));
     let applied =
         ["lastAppliedOriginRevision", "lastAppliedRevision"].map(|field| commit_in(&status[field]));
-    Ok(Some(Link {
+    Ok(vec![Link {
+        manager: manager.clone(),
+        fetcher,
         source: json!([source["spec"]["url"], source["spec"]["ref"]]),
         has_applied: !manager.is(KUSTOMIZATION) || applied.contains(&fetched),
-        fetched: fetched.into_iter().collect(),
-    }))
+        fetched,
+    }])
 }
 
-/// The manager's own link, and those of the parents that define it, each with the manager that it is of.
-fn chain(
-    cache: &Cache,
-    live: &Live,
-    manager: &ObjectRef,
-) -> Result<Vec<(ObjectRef, Link)>, Unread> {
+/// The manager's own links, and those of the parents that define it.
+fn chain(cache: &Cache, live: &Live, manager: &ObjectRef) -> Result<Vec<Link>, Unread> {
     let (mut chain, mut child) = (Vec::new(), manager.clone());
     for above in std::iter::once(manager.clone()).chain(cache.managers_above(manager)) {
-        chain.extend(link(cache, live, &above, &child)?.map(|link| (above.clone(), link)));
+        chain.extend(links(cache, live, &above, &child)?);
         child = above;
     }
     Ok(chain)
@@ -194,21 +200,38 @@ pub(crate) fn arrival(
 ) -> Result<Arrival, Unread> {
     let chain = chain(cache, live, manager)?;
     let mut arrival = Arrival::default();
-    for (_, first) in &chain {
-        for commit in &first.fetched {
-            let mut of_that_branch = chain.iter().filter(|(_, link)| link.source == first.source);
-            let has_it = |(owner, link): &(ObjectRef, Link)| {
-                link.fetched.contains(commit)
-                    && (owner == manager || is_paused(owner) || link.has_applied)
-            };
-            if !of_that_branch.all(has_it) {
-                arrival.is_under_way = true;
-            } else if !arrival.commits.contains(commit) {
-                arrival.commits.push(commit.clone());
-            }
+    for first in &chain {
+        let Some(commit) = &first.fetched else {
+            continue;
+        };
+        let mut of_that_branch = chain.iter().filter(|link| link.source == first.source);
+        let has_it = |link: &Link| {
+            link.fetched == first.fetched
+                && (link.manager == *manager || is_paused(&link.manager) || link.has_applied)
+        };
+        if !of_that_branch.all(has_it) {
+            arrival.is_under_way = true;
+        } else if !arrival.commits.contains(commit) {
+            arrival.commits.push(commit.clone());
         }
     }
     Ok(arrival)
+}
+
+/// The fetchers of a manager and its parents that follow one branch, but have fetched different commits. That happens
+/// when a commit lands between their fetches, and lasts until they fetch again.
+pub(crate) fn out_of_step(
+    cache: &Cache,
+    live: &Live,
+    manager: &ObjectRef,
+) -> Result<Vec<ObjectRef>, Unread> {
+    let chain = chain(cache, live, manager)?;
+    let disagrees = |link: &&Link| {
+        let mut of_that_branch = chain.iter().filter(|other| other.source == link.source);
+        of_that_branch.any(|other| other.fetched != link.fetched)
+    };
+    let fetchers = chain.iter().filter(disagrees).map(|link| &link.fetcher);
+    Ok(fetchers.cloned().collect())
 }
 
 /// Whether the parent has applied to `manager` what it has fetched.
@@ -220,5 +243,76 @@ pub(crate) fn has_parent_applied(
     let Some(parent) = cache.parent_of(manager) else {
         return Ok(true);
     };
-    Ok(link(cache, live, parent, manager)?.is_none_or(|link| link.has_applied))
+    let links = links(cache, live, parent, manager)?;
+    Ok(links.iter().all(|link| link.has_applied))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gitops::Settings;
+    use crate::gitops::cache::WatchedKind;
+
+    /// The Applications `root` and `web`, where the first defines the second. Each source is a repository and a commit.
+    fn scene(root: &[(&str, char)], web: &[(&str, char)]) -> (Cache, Live) {
+        let (mut cache, mut live) = (Cache::default(), Live::default());
+        let child = json!({"group": "argoproj.io", "kind": "Application", "namespace": "argocd", "name": "web"});
+        for (name, sources, members) in [("root", root, json!([child])), ("web", web, json!([]))] {
+            let (sources, revisions): (Vec<_>, Vec<_>) = (sources.iter())
+                .map(|(url, digit)| (json!({"repoURL": url}), digit.to_string().repeat(40)))
+                .unzip();
+            let (mut spec, sync) = match (&sources[..], &revisions[..]) {
+                ([source], [revision]) => {
+                    (json!({"source": source}), json!({"revision": revision}))
+                }
+                _ => (json!({"sources": sources}), json!({"revisions": revisions})),
+            };
+            spec["destination"] = json!({"name": "in-cluster"});
+            let object = json!({
+                "apiVersion": "argoproj.io/v1alpha1",
+                "kind": "Application",
+                "metadata": {"namespace": "argocd", "name": name},
+                "spec": spec,
+                "status": {"sync": sync, "resources": members},
+            });
+            let watched = WatchedKind::of(&reference(&object)).unwrap();
+            cache
+                .upsert(watched.digest(Document::from_value(&object).root(), &Settings::default()));
+            live.0.insert(reference(&object), object);
+        }
+        (cache, live)
+    }
+
+    #[test]
+    fn a_commit_has_arrived_once_every_parent_on_its_branch_has_it() {
+        type Sources<'a> = &'a [(&'a str, char)];
+        let rows: [(Sources<'_>, Sources<'_>, &str, &[&str]); 5] = [
+            (&[("apps", 'a')], &[("apps", 'a')], "a", &[]),
+            (&[("apps", 'a')], &[("apps", 'b')], "", &["web", "root"]),
+            (&[("fleet", 'a')], &[("apps", 'b')], "ba", &[]),
+            (
+                &[("fleet", 'a'), ("charts", 'c')],
+                &[("apps", 'b'), ("charts", 'c')],
+                "bca",
+                &[],
+            ),
+            (
+                &[("apps", 'a')],
+                &[("apps", 'b'), ("charts", 'c')],
+                "c",
+                &["web", "root"],
+            ),
+        ];
+        for (root, web, arrived, to_ask_again) in rows {
+            let (cache, live) = scene(root, web);
+            let manager = APPLICATION.named("argocd", "web");
+            let arrival = arrival(&cache, &live, &manager, |_| true).unwrap();
+            let digits: String = arrival.commits.iter().map(|commit| &commit[..1]).collect();
+            assert_eq!(digits, arrived, "{root:?} {web:?}");
+            assert_eq!(arrival.is_under_way, !to_ask_again.is_empty());
+            let fetchers = out_of_step(&cache, &live, &manager).unwrap();
+            let names: Vec<_> = fetchers.iter().map(|fetcher| &fetcher.name).collect();
+            assert_eq!(names, to_ask_again, "{root:?} {web:?}");
+        }
+    }
 }

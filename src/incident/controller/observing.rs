@@ -52,6 +52,40 @@ fn is_awaited(status: &PauseStatus, fetcher: &ObjectRef, object: &Value) -> bool
     })
 }
 
+/// Whether a request to read Git again has not been answered yet.
+fn is_fetching(object: &Value) -> bool {
+    let annotations = &object["metadata"]["annotations"];
+    let requested_at = &annotations[REQUESTED_AT];
+    !annotations[REFRESH].is_null()
+        || (!requested_at.is_null() && *requested_at != object["status"]["lastHandledReconcileAt"])
+}
+
+/// The fetchers that have answered `lock` with different commits of one branch. They are asked again only all at once,
+/// since in a busy repository they would otherwise keep overtaking each other.
+fn fetchers_to_ask_again(
+    cache: &Cache,
+    live: &Live,
+    status: &PauseStatus,
+    managers: &BTreeSet<ObjectRef>,
+) -> Result<BTreeSet<ObjectRef>, Unread> {
+    let mut all = BTreeSet::new();
+    if status
+        .refresh
+        .is_some_and(|refresh| refresh.check != status.checked)
+    {
+        for manager in managers {
+            all.extend(progress::out_of_step(cache, live, manager)?);
+        }
+    }
+    if all
+        .iter()
+        .any(|fetcher| live.get(fetcher).is_ok_and(is_fetching))
+    {
+        all.clear();
+    }
+    Ok(all)
+}
+
 impl Controller {
     /// Terminates the syncs that would go on to apply their old revision. Returns whether there was one.
     pub(super) async fn end_syncs(
@@ -147,14 +181,16 @@ impl Controller {
         managers: &BTreeSet<ObjectRef>,
         live: &mut Live,
     ) {
-        let fetchers = self
-            .with_live(live, |cache, live| fetchers(cache, live, managers))
-            .await;
-        for fetcher in fetchers.unwrap_or_default() {
+        let look = |cache: &Cache, live: &Live| {
+            let again = fetchers_to_ask_again(cache, live, status, managers)?;
+            Ok((fetchers(cache, live, managers)?, again))
+        };
+        let (fetchers, again) = self.with_live(live, look).await.unwrap_or_default();
+        for fetcher in fetchers {
             let Ok(object) = live.get(&fetcher) else {
                 continue;
             };
-            let is_awaited = is_awaited(status, &fetcher, object);
+            let is_awaited = is_awaited(status, &fetcher, object) || again.contains(&fetcher);
             let metadata = Document::from_value(&object["metadata"]);
             let has_asked = managed::entries_of(metadata.root(), &[HANDSOFF])
                 .any(|entry| entry.owns(&["metadata", "annotations", REQUESTED_AT]));
