@@ -158,7 +158,7 @@ fn links(
     }
     let source = live.get(&fetcher)?;
     let artifact = &source["status"]["artifact"];
-    let fetched = commit_in(&artifact["metadata"]["org.opencontainers.image.revision"])
+    let commit = commit_in(&artifact["metadata"]["org.opencontainers.image.revision"])
         .or_else(|| commit_in(&artifact["revision"]));
     let applied =
         ["lastAppliedOriginRevision", "lastAppliedRevision"].map(|field| commit_in(&status[field]));
@@ -166,8 +166,8 @@ fn links(
         manager: manager.clone(),
         fetcher,
         source: json!([source["spec"]["url"], source["spec"]["ref"]]),
-        has_applied: !manager.is(KUSTOMIZATION) || applied.contains(&fetched),
-        fetched,
+        has_applied: !manager.is(KUSTOMIZATION) || applied.contains(&commit),
+        fetched: commit,
     }])
 }
 
