@@ -259,7 +259,7 @@ fn review_the_audit_stream(plane: &Plane, guard: &Guard<'_>) {
     show(
         plane,
         "handsoff audit verify guard-sidecar.out --key audit.key.pub",
-        "no sign of tampering",
+        "Complete: no tampering",
     );
     show(
         plane,

@@ -22,7 +22,7 @@ rules:
   - {apiGroups: ['*'], resources: ['*'], verbs: [get, list, watch]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   - {apiGroups: [''], resources: [events], verbs: [create]}
-  - {apiGroups: [handsoff.dev], resources: ['*'], verbs: [delete]}
+  - {apiGroups: [handsoff.dev], resources: ['*'], verbs: [patch, delete]}
 ";
 
 pub struct Guard<'a> {
