@@ -63,9 +63,9 @@ impl<'a> Evaluator<'a> {
         edit: &'a Edit<'a>,
         needs_advice: impl FnOnce(&Decision) -> bool,
     ) -> Option<Judgement> {
-        let (decision, ignore_rules) = self.decide_with_rules(edit)?;
+        let (decision, findings) = self.decide_with_findings(edit)?;
         let (locations, forecast, advice) = {
-            let evaluation = Evaluation::after(self, edit, &decision, ignore_rules);
+            let evaluation = Evaluation::after(self, edit, &decision, findings);
             let manager = self.visible_manager(&decision, Viewer::Unrestricted);
             let forecast = manager
                 .and_then(|manager| evaluation.forecast_for(&decision, manager))

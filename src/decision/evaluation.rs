@@ -43,6 +43,12 @@ pub(super) struct IgnoreRules<'a> {
     pub managers: Vec<Vec<&'a IgnoreRule>>,
 }
 
+/// What the decision has worked out about the object, and the forecast and the advice need too.
+pub(super) struct Findings<'a> {
+    ignore_rules: OnceCell<IgnoreRules<'a>>,
+    subject: OnceCell<Subject>,
+}
+
 /// The row of the verdict table that matched, with what was found out on the way.
 pub(super) struct RuleMatch {
     pub situation: Reason,
@@ -116,20 +122,25 @@ impl<'a> Evaluation<'a> {
         evaluator: Evaluator<'a>,
         edit: &'a Edit<'a>,
         decision: &'a Decision,
-        ignore_rules: Option<IgnoreRules<'a>>,
+        findings: Findings<'a>,
     ) -> Self {
         Self {
             answer: Cow::Borrowed(&decision.answer).into(),
-            ignore_rules: ignore_rules.map(OnceCell::from).unwrap_or_default(),
+            ignore_rules: findings.ignore_rules,
+            subject: findings.subject,
             ..Self::new(evaluator, edit)
         }
     }
 
     /// The object and who manages it, which is worked out now if no rule needed it.
-    pub(super) fn into_parts(mut self) -> (ObjectRef, Answer) {
+    pub(super) fn into_parts(mut self) -> (ObjectRef, Answer, Findings<'a>) {
         let answer = self.answer.take();
         let answer = answer.map_or_else(|| self.find_answer(), Cow::into_owned);
-        (self.object, answer)
+        let findings = Findings {
+            ignore_rules: self.ignore_rules,
+            subject: self.subject,
+        };
+        (self.object, answer, findings)
     }
 
     /// The stored object's metadata. For a scale it is the parent's, and absent if that cannot be read.

@@ -1,8 +1,7 @@
 //! The verdict table, row by row.
 
 use super::actor::Class;
-use super::evaluation::IgnoreRules;
-use super::evaluation::{Evaluation, RuleMatch};
+use super::evaluation::{Evaluation, Findings, RuleMatch};
 use super::{Decision, Edit, Evaluator, Reason};
 use crate::fields::managed::{self, Ownership, SetKey};
 use crate::gitops::ownership::{ListState, OwnershipState, Role, Unreadable};
@@ -14,14 +13,13 @@ use crate::policy::{Mode, Verdict};
 impl<'a> Evaluator<'a> {
     /// Nothing for a request that is allowed and not recorded.
     pub(crate) fn decide(self, edit: &'a Edit<'a>) -> Option<Decision> {
-        Some(self.decide_with_rules(edit)?.0)
+        Some(self.decide_with_findings(edit)?.0)
     }
 
-    /// Also returns the object's ignore rules if they were worked out, since the forecast needs them too.
-    pub(super) fn decide_with_rules(
+    pub(super) fn decide_with_findings(
         self,
         edit: &'a Edit<'a>,
-    ) -> Option<(Decision, Option<IgnoreRules<'a>>)> {
+    ) -> Option<(Decision, Findings<'a>)> {
         let request = edit.request;
         // Evictions, tokens, bindings and exec sessions change no object that Git declares.
         if edit.is(Operation::Connect)
@@ -29,7 +27,7 @@ impl<'a> Evaluator<'a> {
         {
             return None;
         }
-        let mut evaluation = Evaluation::new(self, edit);
+        let evaluation = Evaluation::new(self, edit);
         let class = evaluation.class();
         if class.passes() {
             return None;
@@ -47,8 +45,7 @@ impl<'a> Evaluator<'a> {
             return None;
         }
         let over_budget = evaluation.budget.is_spent();
-        let ignore_rules = evaluation.ignore_rules.take();
-        let (object, answer) = evaluation.into_parts();
+        let (object, answer, findings) = evaluation.into_parts();
         let decision = Decision {
             object,
             class,
@@ -66,7 +63,7 @@ impl<'a> Evaluator<'a> {
         };
         Some((
             self.apply_unlock(decision, &request.user_info.username),
-            ignore_rules,
+            findings,
         ))
     }
 }

@@ -368,7 +368,7 @@ impl Backport {
                 .or_else(|| survey.sample_of(manager));
             let release = Release::open(context, manager, member.as_ref());
             let mut target = Target::open(context, &release, &readers, edits)
-                .map_err(|cause| anyhow::anyhow!("--repo cannot render {manager}: {cause}"))?;
+                .map_err(|cause| anyhow::anyhow!("cannot render {manager}: {cause}"))?;
             let (before, all): (_, Vec<_>) = (
                 target.rendering(),
                 changes.iter().flat_map(|change| change.wanted()).collect(),

@@ -82,7 +82,7 @@ impl SurveyCoverage {
     }
 
     pub(super) fn add_unrendered(&mut self, manager: &ObjectRef, unrendered: &Unrendered) {
-        let message = format!("--repo cannot render {manager}: {}", unrendered.cause());
+        let message = format!("cannot render {manager}: {}", unrendered.cause());
         match unrendered {
             Unrendered::Elsewhere(_) => drop(self.elsewhere.insert(manager.clone(), message)),
             Unrendered::Failed(_) => self.add_error(message),

@@ -28,7 +28,13 @@ fn write_canonical(node: Node<'_>, text: &mut Vec<u8>) {
     if node.is_object() {
         let mut fields = Vec::with_capacity(24);
         fields.extend(node.entries().map(|(key, value)| (key.text(), key, value)));
-        fields.sort_unstable_by(|left, right| left.0.encode_utf16().cmp(right.0.encode_utf16()));
+        // The RFC sorts by UTF-16, which for ASCII is the order of the bytes.
+        if fields.iter().all(|(name, ..)| name.is_ascii()) {
+            fields.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        } else {
+            fields
+                .sort_unstable_by(|left, right| left.0.encode_utf16().cmp(right.0.encode_utf16()));
+        }
         text.push(b'{');
         for (position, (_, key, value)) in fields.into_iter().enumerate() {
             if position > 0 {
