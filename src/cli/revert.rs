@@ -12,6 +12,7 @@ use crate::cluster::Connector;
 use crate::git::commands::revert::RevertPlan;
 use crate::git::commands::survey::{Inputs, Survey};
 use crate::git::compare::text::{self, Credentials};
+use crate::incident::commands::gathering::learn_noted_writes;
 use crate::text::{Usage, count, credentials, output, printable};
 
 /// Take an object's open hand edits out
@@ -57,6 +58,7 @@ pub(crate) fn run(flags: &Flags, connector: &Connector) -> anyhow::Result<Exit> 
         ..flags.survey.inputs(flags.repo.as_deref())
     };
     let mut survey = Survey::open(&inputs, connector)?;
+    learn_noted_writes(&mut survey)?;
     let drift = survey.inspect(&survey.resolve(&flags.object)?)?;
     survey.coverage.check()?;
     let plan = RevertPlan::of(&survey, &drift, &flags.field)?;

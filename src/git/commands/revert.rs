@@ -8,11 +8,11 @@ use super::survey::Survey;
 use crate::cluster::{ApiError, Patch};
 use crate::fields::unknown::Unknown;
 use crate::git::compare::text::field_of;
-use crate::git::compare::{Drift, HandEdit, Secrecy, scaling};
+use crate::git::compare::{Author, Drift, EditState, HandEdit, Secrecy, scaling};
 use crate::git::restore::{self, Recreation, Restoration};
 use crate::gitops;
 use crate::k8s::manifest::text_of;
-use crate::k8s::object::SECRET;
+use crate::k8s::object::{SECRET, shell_word};
 
 /// Controllers write the status of a workload right after it has changed.
 const MAX_ATTEMPTS: usize = 8;
@@ -97,7 +97,7 @@ impl<'d> RevertPlan<'d> {
             Write::Update(target) => {
                 let stored = self
                     .update(survey, target)
-                    .map_err(|error| self.without_content(error))?;
+                    .map_err(|error| self.explain_refusal(error))?;
                 self.hand_back(survey, stored).map_err(|error| self.without_content(error)).context("the values are back, but their fields could not be handed back to the manager")
             }
             Write::Create(Recreation {
@@ -181,6 +181,32 @@ impl<'d> RevertPlan<'d> {
             }
         }
         Err(ApiError::Conflict("the object keeps changing".into()))
+    }
+
+    /// A restored field can be invalid beside one that stays, as a probe's handler is beside the one that took its place.
+    fn explain_refusal(&self, error: ApiError) -> anyhow::Error {
+        let is_invalid = matches!(error, ApiError::Refused(422, _));
+        let error = self.without_content(error);
+        let all = self.drift.edits.iter().chain(&self.drift.others);
+        let left: Vec<_> = all
+            .filter(|edit| edit.author != Author::Controller && edit.state != EditState::InGit)
+            .filter(|edit| !self.edits.iter().any(|chosen| chosen.field == edit.field))
+            .collect();
+        if !is_invalid || left.is_empty() {
+            return error;
+        }
+        let labels: Vec<_> = left.iter().map(|edit| edit.label.as_str()).collect();
+        let flags: Vec<_> = self
+            .edits
+            .iter()
+            .chain(&left)
+            .map(|edit| format!("--field {}", shell_word(&edit.label)))
+            .collect();
+        anyhow!(
+            "nothing was changed, because {error}. If {} must go too, add: {}",
+            labels.join(" and "),
+            flags.join(" ")
+        )
     }
 
     /// The API server quotes what it refuses.

@@ -1,4 +1,4 @@
-//! Finds an incident's changes with the caller's own rights, for `backport --ticket` and `lock`.
+//! Finds an incident's changes with the caller's own rights, for `backport --ticket`, `revert` and `lock`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -40,6 +40,30 @@ pub(crate) fn incident_among(
         incident.add_other(&other.spec.unlock.spec.reason, &other.writes);
     }
     Some(incident)
+}
+
+/// Lets the survey know who has made the writes of the incidents under way, whatever their tool.
+pub(crate) fn learn_noted_writes(survey: &mut Survey<'_>) -> anyhow::Result<()> {
+    let reader = &survey.reader;
+    let own = reader
+        .runtime
+        .block_on(OwnResources::read(&reader.cluster, survey.namespace()))?;
+    let open = own
+        .unlocks
+        .iter()
+        .map(|listed| (listed.unlock.clone(), &listed.writes));
+    let paused = own
+        .pauses
+        .iter()
+        .filter(|pause| !pause.status.phase.is_over())
+        .map(|pause| (pause.unlock(), &pause.writes));
+    for (unlock, writes) in open.chain(paused) {
+        let ticket = unlock.reason.clone();
+        if let Some(incident) = Incident::of(&ticket, [(unlock, writes)]) {
+            incident.add_to(&mut survey.history);
+        }
+    }
+    Ok(())
 }
 
 #[derive(Default)]

@@ -95,6 +95,8 @@ const ROWS: &str = r#"
 0 | !has every edit | h backport deploy/web
 1 | annotations.a: open | echo 'actors: {tools: [minter]}' > tools.yaml && h drift --policy tools.yaml --fail-on open
 0 | "field": "metadata.annotations.a" | h revert deploy/web --policy tools.yaml --yes -o json
+1 | valueFrom.fieldRef.fieldPath must go too | k patch deploy/web --field-manager minter -p '{"spec":{"template":{"spec":{"containers":[{"name":"web","env":[{"name":"LEVEL","value":null,"valueFrom":{"fieldRef":{"fieldPath":"metadata.name"}}}]}]}}}}' && h revert deploy/web --yes 2>&1 | tee said
+0 | No hand edit stands | eval "h revert deploy/web --yes $(sed -n 's/.*too, add: //p' said)" && h drift
 0 | "file": "apps/client/web.yaml" | pod '"op":"add","path":"~/livenessProbe","value":{"tcpSocket":{"port":1},"periodSeconds":3}' && h backport deploy/web --dry-run -o json
 0 | !tcpSocket | h backport deploy/web --dry-run --field spec.replicas 2>/dev/null; h revert deploy/web --yes --field spec.template >/dev/null && k get deploy/web -o jsonpath={.spec}
 1 | checkout is unchanged | k set env deploy/web A=1 && printf '#!/bin/sh\nexit 1' > work/.git/hooks/pre-commit && chmod +x work/.git/hooks/pre-commit && h backport deploy/web --commit

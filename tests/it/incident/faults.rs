@@ -48,6 +48,8 @@ const ENDS: &str = r#"
 0 | "outcome": "forced" | handsoff lock deploy/web -n shop --force -o json && await 2 k get deploy/web -o 'jsonpath={.spec.replicas}'
 1 | it is "shop/api:9", and Git has "shop/api:1.0" | unlock deploy/api INC-2 && k delete deploy/api && sed s/api:1.0/api:9/ work/apps/shop/api.yaml | k create -f - && h lock deploy/api
 0 | shop/api:1.0 | handsoff lock deploy/api -n shop --force && await api:1.0 image api
+0 | Took out 1 edit | unlock deploy/api INC-20 && k set env deploy/api --field-manager nameless DEBUG=1 && await DEBUG k get pauses -o yaml && h revert deploy/api --yes
+0 | no edit of this incident is left | h lock deploy/api
 # shop: a sync while it holds
 1 | is paused by tenant@example.com for INC-3 | unlock deploy/web INC-3 && k set image deploy/web web=shop/web:3 && admin kubectl -n argocd patch application/shop --type merge -p $SYNC
 0 | INC-3 Holding : a sync ran | sleep 1 && argo patch application/shop --type merge -p $SYNC && await 'has undone the edits' pauses
