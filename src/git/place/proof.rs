@@ -46,6 +46,8 @@ pub(crate) struct Differences {
     /// Those that merely follow a wanted field.
     pub followers: BTreeSet<String>,
     pub others: BTreeSet<String>,
+    /// Whether one of the followers is the image of another workload.
+    pub moves_another_image: bool,
 }
 
 /// Charts put a checksum of a ConfigMap on their pods, so that these restart when it changes.
@@ -152,11 +154,12 @@ impl Rendering {
                 .iter()
                 .filter(|change| !change.is_between_empties());
             for change in real {
+                let is_image = change.path.last().and_then(Step::field) == Some("image");
                 // Another container of the edited object could have been edited too, and was not.
-                let is_elsewhere = !wanted
-                    .iter()
-                    .any(|wanted| after.key_of(wanted.object) == Some(key))
-                    || change.path.last().and_then(Step::field) != Some("image");
+                let is_elsewhere = !is_image
+                    || !wanted
+                        .iter()
+                        .any(|wanted| after.key_of(wanted.object) == Some(key));
                 let field = Field::of(&change.path);
                 let follows = is_checksum(change)
                     || wanted.iter().any(|wanted| {
@@ -167,6 +170,7 @@ impl Rendering {
                         && images
                             .iter()
                             .any(|images| follows_an_image(change, *images)));
+                differences.moves_another_image |= follows && is_image;
                 if follows {
                     &mut differences.followers
                 } else {

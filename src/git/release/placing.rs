@@ -169,9 +169,7 @@ impl Search<'_, '_> {
         };
         // A value that the manager itself gives wins over its files, so there a change of the files proves nothing.
         self.in_inflated_charts(goal, own)
-            .or_else(|| {
-                self.first_proven(Side::Manager, propose(own, overlay.as_deref(), goal), order)
-            })
+            .or_else(|| self.narrowest_proven(propose(own, overlay.as_deref(), goal), order))
             .or_else(|| {
                 self.first_proven(
                     Side::Definer,
@@ -275,6 +273,28 @@ impl Search<'_, '_> {
             .into_iter()
             .filter_map(|edits| target.try_edits(side, edits));
         outcomes.find(|outcome| self.passes(&outcome.rendering, order))
+    }
+
+    /// Like [`Self::first_proven`], but another workload's image follows only if no proposal leaves it alone. A new entry
+    /// in an overlay's `images` would otherwise tie together workloads that merely had the same image.
+    fn narrowest_proven(&mut self, proposals: Vec<Edits>, order: Order) -> Option<Outcome> {
+        let target = self.target;
+        let mut wider = None;
+        for edits in proposals {
+            let Some(outcome) = self.first_proven(Side::Manager, vec![edits], order) else {
+                continue;
+            };
+            let differences =
+                target
+                    .outcome
+                    .rendering
+                    .differences(&outcome.rendering, self.all, order);
+            if !differences.moves_another_image {
+                return Some(outcome);
+            }
+            wider.get_or_insert(outcome);
+        }
+        wider
     }
 
     /// Finds the chart's value first, and then a place for it.

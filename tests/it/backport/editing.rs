@@ -172,6 +172,12 @@ const SHAPES: &str = r#"
 0 | +++ b/apps/root/all.yaml | mkdir work/charts/outer && echo '{apiVersion: v2, name: outer, version: 1.0.0, dependencies: [{name: umbrella, repository: "file://../umbrella"}]}' > work/charts/outer/Chart.yaml && grep charts/umbrella work/apps/root/all.yaml | sed 's/umbrella/outer/g' > work/apps/root/outer.json && git -C work add . && git -C work commit -qm outer && p '{"spec":{"replicas":3}}'; git -C work reset -q --hard origin/main
 # follower: a CronJob with the same image
 0 | image of CronJob follower/nightly changes along with it | c '"image":"shop/web:2"'
+# twins: two workloads of a base that merely have the same image
+0 | +patches: | c '"image":"shop/web:2"' 2>&1 | tee said
+0 | !changes along | cat said
+# tied: the same, with one entry in `images` for both
+0 | image of Deployment tied/worker changes along with it | c '"image":"shop/web:2"'
+0 | !changes along | c '"image":"shop/other:2"' 2>&1
 # inflated: kustomize's helmCharts
 0 | +++ b/apps/inflated/values.yaml | c '"resources":{"limits":{"memory":"1Gi"}}'
 0 | so this is a patch of what it renders | p '{"spec":{"minReadySeconds":3}}'
@@ -225,6 +231,8 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
             json!({"path": "charts/follower", "helm": {"valueFiles": ["/values/follower.yaml"]}}),
         ),
         ("inflated", json!({})),
+        ("twins", json!({})),
+        ("tied", json!({})),
         ("lines", json!({})),
         ("named", json!({})),
     ];
@@ -259,6 +267,11 @@ fn the_shapes_of_real_repositories_are_placed_where_their_owners_would() {
         ("values/follower.yaml", "logLevel: warn\n"),
         ("apps/inflated/kustomization.yaml", "helmGlobals: {chartHome: ../../charts}\nhelmCharts:\n  - {name: web, releaseName: web, valuesFile: values.yaml}\n"),
         ("apps/inflated/values.yaml", "logLevel: warn\n"),
+        ("pair/kustomization.yaml", "resources: [web.yaml, worker.yaml]\n"),
+        ("pair/web.yaml", &deployment("web", "shop/web:1.0")),
+        ("pair/worker.yaml", &deployment("worker", "shop/web:1.0")),
+        ("apps/twins/kustomization.yaml", "resources:\n  - ../../pair\n"),
+        ("apps/tied/kustomization.yaml", "resources:\n  - ../../pair\nimages:\n  - name: shop/web\n    newTag: '1.1'\n"),
         ("apps/named/web.yaml", &deployment("web", "shop/web:1.0")),
         ("base/kustomization.yaml", "resources: [lines.yaml]\n"),
         ("base/lines.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: lines}\ndata:\n  file: |\n    one\n    two\n"),
