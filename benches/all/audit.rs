@@ -301,7 +301,7 @@ pub fn run() {
         ),
         (
             "verify million.jsonl --key audit.key.pub",
-            "grep ^Intact command.out".into(),
+            "grep ^Incomplete command.out".into(),
         ),
         (
             "report million.jsonl --key audit.key.pub",

@@ -9,6 +9,8 @@ use crate::k8s::object::{ObjectRef, shell_word};
 
 /// With a longer one, the line would be cut.
 const MAX_PATCH_BYTES: usize = 300;
+/// More could never fit, and each costs a search of the maps on its path, which may be huge.
+const MAX_PATCH_CHANGES: usize = MAX_PATCH_BYTES / r#""a":1,"#.len();
 
 /// The API server sets such an annotation when a workload's template changes.
 fn is_the_servers(change: &Change<'_>) -> bool {
@@ -19,6 +21,9 @@ fn is_the_servers(change: &Change<'_>) -> bool {
 fn patch_of(edit: &Edit<'_>, object: &ObjectRef) -> Option<Value> {
     // A custom resource says for itself which field a scale changes.
     if edit.is_scale() && !["", "apps"].contains(&&*object.group) {
+        return None;
+    }
+    if edit.changes.list.len() > MAX_PATCH_CHANGES {
         return None;
     }
     let (mut merge, mut operations) = (Some(json!({})), Vec::new());
