@@ -1,5 +1,7 @@
 //! `drift -A --repo` and `edit` on 20 Applications under an app of apps and then on 200, to show that their cost grows no faster than the job.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 
 use crate::dataset;
@@ -18,33 +20,35 @@ fn create_synced(plane: &Plane, mut application: Value, revision: &str) {
     dataset::create(plane, dataset::COLLECTION, &application);
 }
 
-/// The median number of renderings for a change, an addition and a removal in each of five Applications.
-fn renderings_of_an_edit(plane: &Plane) -> f64 {
+/// The median number of renderings, and the median seconds, for a change, an addition and a removal in each of five Applications.
+fn cost_of_an_edit(plane: &Plane) -> [f64; 2] {
     let patches = [
         r#"{"data":{"key":"other"}}"#,
         r#"{"data":{"more":"1"}}"#,
         r#"{"data":{"key":null}}"#,
     ];
-    let renderings = |(number, patch)| {
+    let cost = |(number, patch)| {
         let edit = format!(
             "handsoff edit cm/web -n {} --repo work --dry-run -o json -p '{patch}'",
             dataset::name(number)
         );
+        let began = Instant::now();
         let result = plane.sh(DEV, &edit).json();
         assert_eq!(result["files"].as_array().unwrap().len(), 1);
-        result["renderings"].as_f64().unwrap()
+        [
+            result["renderings"].as_f64().unwrap(),
+            began.elapsed().as_secs_f64(),
+        ]
     };
-    percentile(
-        (0..5)
-            .flat_map(|number| patches.map(|patch| (number, patch)))
-            .map(renderings)
-            .collect(),
-        50,
-    )
+    let costs: Vec<_> = (0..5)
+        .flat_map(|number| patches.map(|patch| (number, patch)))
+        .map(cost)
+        .collect();
+    [0, 1].map(|part| percentile(costs.iter().map(|cost| cost[part]).collect(), 50))
 }
 
-/// The seconds of CPU that `drift` takes, those of kustomize and Git included, and the renderings of an edit.
-fn measure(count: usize) -> (f64, f64) {
+/// The seconds of CPU that `drift` takes, those of kustomize and Git included, and the cost of an edit.
+fn measure(count: usize) -> (f64, [f64; 2]) {
     let plane = Plane::start();
     argo::install(&plane);
     plane.ok(
@@ -113,12 +117,15 @@ fn measure(count: usize) -> (f64, f64) {
     let parts = times.lines().last().unwrap().split(' ');
     (
         parts.map(|seconds| seconds.parse::<f64>().unwrap()).sum(),
-        renderings_of_an_edit(&plane),
+        cost_of_an_edit(&plane),
     )
 }
 
 pub fn run() {
-    let [(few, among_few), (many, among_many)] = [20, 200].map(measure);
+    let [
+        (few, [among_few, few_seconds]),
+        (many, [among_many, many_seconds]),
+    ] = [20, 200].map(measure);
     println!(
         "CPU of drift -A --repo: {few:.2} s for 20 Applications, {many:.2} s for 200: {:.1} times, and the target is at most 12",
         many / few
@@ -126,4 +133,5 @@ pub fn run() {
     println!(
         "Renderings of the median edit: {among_few} among 20 Applications, {among_many} among 200, and the target is at most 15"
     );
+    println!("Its time: {few_seconds:.2} s among 20 Applications, {many_seconds:.2} s among 200");
 }

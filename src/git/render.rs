@@ -107,6 +107,13 @@ impl Renderer {
         rendered
     }
 
+    /// The objects of a file that is applied as it is. Rendering it would search its folder, once for each file in there.
+    pub(super) fn read_file(&self, tree: &Tree, file: &str) -> Rendered {
+        let mut manifests = manifests_in(tree, file).map_err(|error| format!("{error:#}"))?;
+        manifests.retain(|manifest| !argo::is_hook(manifest));
+        Ok(Rc::new(Rendering::new(manifests, "", &self.catalog)))
+    }
+
     /// For when a manager is done with, so that memory does not grow with their number.
     pub(super) fn forget_members(&self) {
         self.known.borrow_mut().clear();
@@ -147,16 +154,22 @@ fn plain(tree: &Tree, build: &Plain) -> anyhow::Result<Vec<Value>> {
     );
     let mut all = Vec::new();
     for file in files.into_iter().filter(|file| build.takes(file)) {
-        if file.ends_with(".jsonnet") {
-            bail!("{file} is Jsonnet, which cannot be rendered");
-        } else if is_manifest_file(file) {
-            let text = tree.read(file)?;
-            if !text.contains(argo::SKIP_FILE) {
-                all.extend(objects(&text).with_context(|| file.to_owned())?);
-            }
-        }
+        all.extend(manifests_in(tree, file)?);
     }
     Ok(all)
+}
+
+fn manifests_in(tree: &Tree, file: &str) -> anyhow::Result<Vec<Value>> {
+    if file.ends_with(".jsonnet") {
+        bail!("{file} is Jsonnet, which cannot be rendered");
+    } else if !is_manifest_file(file) {
+        return Ok(Vec::new());
+    }
+    let text = tree.read(file)?;
+    if text.contains(argo::SKIP_FILE) {
+        return Ok(Vec::new());
+    }
+    objects(&text).with_context(|| file.to_owned())
 }
 
 /// Flux's `commonMetadata`.

@@ -198,7 +198,11 @@ pub(super) fn find(
     });
     let (mut all, mut unrendered) = (Vec::new(), Vec::new());
     for (source, anchor) in sources_of(tree, &files) {
-        let Ok(rendering) = context.renderer.render(tree, &settings_of(source.clone())) else {
+        let rendered = match source {
+            Build::Plain(_) => context.renderer.read_file(tree, &anchor),
+            _ => context.renderer.render(tree, &settings_of(source.clone())),
+        };
+        let Ok(rendering) = rendered else {
             unrendered.push(anchor);
             continue;
         };
